@@ -1,0 +1,115 @@
+"""What an encoder is, and what it may declare to get more tasks.
+
+An encoder is any `nn.Module` from preprocessed float images (B, 3, H, W) to features (B, D). Everything else is an
+optional attribute or method, looked up by name, so there is no base class:
+
+`preprocessing: Preprocessing`
+    Size, normalisation and channel order of its input. Default: the dataset's own size, RGB in 0..1.
+`provenance: Provenance`
+    Where the weights come from; copied into the results.
+`action: str`
+    What `transform` and `aggregate` are told about a change of view: one of `ACTIONS`. Default: "rotation".
+`actions_between(first, second) -> Tensor`
+    Replaces the named scene action by any function of two float64 latent tensors (..., 10), such as a pose matrix.
+`aggregate(features (B, M, D), actions (B, M - 1, A)) -> (B, D')`, `observations: int`
+    Joins M views, given the actions between consecutive ones; M defaults to `observations`. A is 0 for "none".
+`embed(images) -> (B, E)`, `transform(embeddings, actions) -> (B, E')`, `embed_target(images) -> (B, E')`
+    Predicts the embedding of another view. `embed` defaults to the features, and `embed_target` to `embed`.
+`saccades: SaccadePolicy`
+    The encoder sees patches around fixations, not whole images.
+`parts: dict[str, slice]`
+    Named column ranges of the features that can be probed alone.
+`feature_maps(images) -> list[Tensor]`
+    The outputs of its stages, finest first, for detection.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from iebench.benchmark.errors import InputError, choose
+
+SCENE_ACTIONS = ("rotation", "rotation+colour", "rotation+translation", "rotation+translation+colour")
+"""Relative quaternion (xyzw), then object-frame translation, then the floor and light hue differences."""
+
+ACTIONS = (*SCENE_ACTIONS, "augmentation", "saccade", "none")
+"""An augmentation action is the difference of 18 standardised parameters; a saccade that of (row, column) / image side."""
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """From true-RGB bytes to a network's input: resize, order the channels, scale to 0..1, normalise.
+
+    `mean` and `std` apply after the channels are ordered. A `size` of None keeps the dataset's own.
+    """
+
+    size: int | None = None
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+
+    def __post_init__(self) -> None:
+        choose("channel order", self.channel_order, ("rgb", "bgr"))
+        if len(self.mean) != 3 or len(self.std) != 3 or not all(value > 0 for value in self.std):
+            raise InputError(f"Preprocessing needs 3 means and 3 positive deviations, not {self.mean} and {self.std}.")
+        if self.size is not None and (not isinstance(self.size, int) or self.size < 1):
+            raise InputError(f"Preprocessing needs a positive whole image size, not {self.size!r}.")
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """Turn true-RGB images (..., 3, H, W), uint8 or float in 0..1 and already resized, into the input."""
+        pixels = images.float() / 255 if images.dtype == torch.uint8 else images
+        if self.channel_order == "bgr":
+            pixels = pixels.flip(-3)
+        mean, std = (pixels.new_tensor(values).view(3, 1, 1) for values in (self.mean, self.std))
+        return (pixels - mean) / std
+
+
+@dataclass(frozen=True)
+class SaccadePolicy:
+    """How fixations are drawn. `patch` is a patch's side in pixels of the image at `Preprocessing.size`."""
+
+    patch: int = 32
+    saliency: bool = True
+    inhibition: bool = True
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where an encoder comes from. `data` is the dataset it was trained on; `notes` are shown with its scores."""
+
+    method: str | None = None
+    recipe: str | None = None
+    seed: int | None = None
+    data: str | None = None
+    source: str | None = None
+    sha256: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def preprocessing_of(encoder: nn.Module) -> Preprocessing:
+    """What the encoder declares, as a `Preprocessing` or a dict of its fields."""
+    declared = getattr(encoder, "preprocessing", None) or Preprocessing()
+    if isinstance(declared, Preprocessing):
+        return declared
+    try:
+        return Preprocessing(**declared)
+    except TypeError as error:
+        raise InputError(
+            "An encoder's `preprocessing` must be a Preprocessing, or a dict with size, mean, std and channel_order."
+        ) from error
+
+
+def provenance_of(encoder: nn.Module) -> Provenance:
+    declared = getattr(encoder, "provenance", None)
+    return declared if isinstance(declared, Provenance) else Provenance(method=type(encoder).__name__)
+
+
+def action_of(encoder: nn.Module) -> str:
+    return choose("action", getattr(encoder, "action", "rotation"), ACTIONS)
+
+
+def offers(encoder: nn.Module, method: str) -> bool:
+    """Whether the encoder has this optional method; one that is set to None is not offered."""
+    return callable(getattr(encoder, method, None))
