@@ -16,7 +16,7 @@ optional attribute or method, looked up by name, so there is no base class:
 `embed(images) -> (B, E)`, `transform(embeddings, actions) -> (B, E')`, `embed_target(images) -> (B, E')`
     Predicts the embedding of another view. `embed` defaults to the features, and `embed_target` to `embed`.
 `saccades: SaccadePolicy`
-    The encoder sees patches around fixations, not whole images.
+    The encoder sees patches around fixations, each a third of the side of the image at `preprocessing.size`.
 `parts: dict[str, slice]`
     Named column ranges of the features that can be probed alone.
 `feature_maps(images) -> list[Tensor]`
@@ -30,12 +30,15 @@ import torch
 from torch import Tensor, nn
 
 from iebench.benchmark.errors import InputError, choose
+from iebench.benchmark.loaders.saccades import SaccadePolicy
+
+__all__ = ["ACTIONS", "Preprocessing", "Provenance", "SaccadePolicy"]
 
 SCENE_ACTIONS = ("rotation", "rotation+colour", "rotation+translation", "rotation+translation+colour")
 """Relative quaternion (xyzw), then object-frame translation, then the floor and light hue differences."""
 
 ACTIONS = (*SCENE_ACTIONS, "augmentation", "saccade", "none")
-"""An augmentation action is the difference of 18 standardised parameters; a saccade that of (row, column) / image side."""
+"""An augmentation is a difference of 18 standardised parameters; a saccade, of (row, column) / image side."""
 
 
 @dataclass(frozen=True)
@@ -64,15 +67,6 @@ class Preprocessing:
             pixels = pixels.flip(-3)
         mean, std = (pixels.new_tensor(values).view(3, 1, 1) for values in (self.mean, self.std))
         return (pixels - mean) / std
-
-
-@dataclass(frozen=True)
-class SaccadePolicy:
-    """How fixations are drawn. `patch` is a patch's side in pixels of the image at `Preprocessing.size`."""
-
-    patch: int = 32
-    saliency: bool = True
-    inhibition: bool = True
 
 
 @dataclass(frozen=True)
