@@ -1,0 +1,1 @@
+"""The command line, and the pipelines behind it. Nothing here is a Python interface."""
