@@ -1,0 +1,116 @@
+"""Poses and relative transforms: the one home of these conventions.
+
+- Rotation is extrinsic x, then y, then z: R = Rz Ry Rx, acting on column vectors.
+- The object is translated first and rotated second: world = R (p + t), so its centre lands at R t.
+- Quaternions are (x, y, z, w), signed as the product qz qy qx gives them. w may be negative; forcing it
+  positive would change the published task.
+- A relative transform from view 1 to view 2 is G1^-1 G2, so its rotation is R1^T R2.
+- The "object" frame takes t as the translation, and the "base" frame takes R t.
+
+Every function takes latents of shape (..., 10) and keeps the leading axes.
+"""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from iebench.benchmark.errors import choose
+from iebench.benchmark.latents import COLOUR, ROTATION, TRANSLATION
+
+__all__ = [
+    "pose_matrix",
+    "quaternion",
+    "relative_colour",
+    "relative_matrix",
+    "relative_quaternion",
+    "relative_rotation",
+    "relative_translation",
+    "rotation_matrix",
+    "translation",
+]
+
+Array = NDArray[np.float64]
+Frame = Literal["object", "base"]
+
+
+def _part(latents: ArrayLike, columns: slice) -> Array:
+    return np.asarray(latents, dtype=np.float64)[..., columns]
+
+
+def _components(vectors: Array) -> Array:
+    return np.moveaxis(vectors, -1, 0)
+
+
+def quaternion(latents: ArrayLike) -> Array:
+    half = _components(_part(latents, ROTATION)) / 2
+    (sx, sy, sz), (cx, cy, cz) = np.sin(half), np.cos(half)
+    x = sx * cy * cz - cx * sy * sz
+    y = cx * sy * cz + sx * cy * sz
+    z = cx * cy * sz - sx * sy * cz
+    w = cx * cy * cz + sx * sy * sz
+    return np.stack([x, y, z, w], axis=-1)
+
+
+def rotation_matrix(latents: ArrayLike) -> Array:
+    angles = _components(_part(latents, ROTATION))
+    (sx, sy, sz), (cx, cy, cz) = np.sin(angles), np.cos(angles)
+    entries = [
+        *(cz * cy, cz * sy * sx - sz * cx, cz * sy * cx + sz * sx),
+        *(sz * cy, sz * sy * sx + cz * cx, sz * sy * cx - cz * sx),
+        *(-sy, cy * sx, cy * cx),
+    ]
+    return np.stack(entries, axis=-1).reshape(*angles.shape[1:], 3, 3)
+
+
+def translation(latents: ArrayLike, frame: Frame = "object") -> Array:
+    offset = _part(latents, TRANSLATION)
+    if choose("frame", frame, ["object", "base"]) == "object":
+        return offset
+    return (rotation_matrix(latents) @ offset[..., None])[..., 0]
+
+
+def _homogeneous(rotation: Array, offset: Array) -> Array:
+    matrix = np.zeros((*rotation.shape[:-2], 4, 4))
+    matrix[..., :3, :3] = rotation
+    matrix[..., :3, 3] = offset
+    matrix[..., 3, 3] = 1
+    return matrix
+
+
+def pose_matrix(latents: ArrayLike, frame: Frame = "base") -> Array:
+    """4 x 4. Only the base frame's is the true map from object to world."""
+    return _homogeneous(rotation_matrix(latents), translation(latents, frame))
+
+
+def relative_quaternion(first: ArrayLike, second: ArrayLike) -> Array:
+    """The Hamilton product conj(q1) q2."""
+    x1, y1, z1, w1 = _components(quaternion(first))
+    x2, y2, z2, w2 = _components(quaternion(second))
+    x = w1 * x2 - x1 * w2 - y1 * z2 + z1 * y2
+    y = w1 * y2 + x1 * z2 - y1 * w2 - z1 * x2
+    z = w1 * z2 - x1 * y2 + y1 * x2 - z1 * w2
+    w = w1 * w2 + x1 * x2 + y1 * y2 + z1 * z2
+    return np.stack([x, y, z, w], axis=-1)
+
+
+def relative_rotation(first: ArrayLike, second: ArrayLike) -> Array:
+    """R1^T R2, 3 x 3."""
+    return rotation_matrix(first).swapaxes(-1, -2) @ rotation_matrix(second)
+
+
+def relative_translation(first: ArrayLike, second: ArrayLike, frame: Frame = "object") -> Array:
+    """t2 - t1, or R2 t2 - R1 t1. This is the probes' target; the last column of `relative_matrix` is not."""
+    return translation(second, frame) - translation(first, frame)
+
+
+def relative_matrix(first: ArrayLike, second: ArrayLike, frame: Frame = "base") -> Array:
+    """G1^-1 G2, 4 x 4."""
+    undo = rotation_matrix(first).swapaxes(-1, -2)
+    offset = undo @ relative_translation(first, second, frame)[..., None]
+    return _homogeneous(undo @ rotation_matrix(second), offset[..., 0])
+
+
+def relative_colour(first: ArrayLike, second: ArrayLike) -> Array:
+    """The change in (floor hue, light hue), with no wrap-around."""
+    return _part(second, COLOUR) - _part(first, COLOUR)
