@@ -1,0 +1,9 @@
+from iebench.benchmark.shards import Manifest
+
+
+def readme(manifest: Manifest) -> str:
+    return ""
+
+
+def croissant(manifest: Manifest) -> str:
+    return "{}"

@@ -1,0 +1,90 @@
+"""Samples to tar bytes, and a finished tar back to its rows of the index."""
+
+import itertools
+import tarfile
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iebench.benchmark.errors import InputError
+from iebench.benchmark.shards.samples import Sample, describe
+
+END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
+
+
+class ShardTable(NamedTuple):
+    """One shard's part of the index. Names are UTF-8 bytes."""
+
+    members: NDArray[np.bytes_]
+    # A row a view; `offset`, `length` and `crc32` have a column a member.
+    offset: NDArray[np.uint64]
+    length: NDArray[np.uint32]
+    crc32: NDArray[np.uint32]
+    view: NDArray[np.int32]
+    label: NDArray[np.int32]
+    latents: NDArray[np.float64]
+    # A row an object.
+    synset: NDArray[np.bytes_]
+    model: NDArray[np.bytes_]
+    views: NDArray[np.int64]
+
+    def end_of(self, row: int) -> int:
+        """The offset at which the sample after `row` starts."""
+        end = int((self.offset[row] + self.length[row]).max())
+        return end + -end % tarfile.BLOCKSIZE
+
+
+def encode_sample(sample: Sample) -> bytes:
+    """Tar entries with no time or owner, so that equal samples give equal bytes. They can be concatenated."""
+    blocks = []
+    for member, content in sorted(sample.members.items()):
+        entry = tarfile.TarInfo(f"{sample.key}.{member}")
+        entry.size = len(content)
+        blocks += [entry.tobuf(tarfile.PAX_FORMAT, "utf-8"), content, bytes(-len(content) % tarfile.BLOCKSIZE)]
+    return b"".join(blocks)
+
+
+def _names(texts: list[str]) -> NDArray[np.bytes_]:
+    return np.array([text.encode(errors="surrogateescape") for text in texts], dtype=np.bytes_)
+
+
+def scan_shard(path: Path) -> ShardTable:
+    """Read one of our shards from end to end."""
+    members: list[str] = []
+    places, described = [], []
+    with open(path, "rb") as file, tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
+        for key, entries in itertools.groupby(archive, key=lambda entry: _split_name(entry.name)[0]):
+            contents = {}
+            for entry in entries:
+                file.seek(entry.offset_data)
+                content = contents[_split_name(entry.name)[1]] = file.read(entry.size)
+                places.append((entry.offset_data, entry.size, zlib.crc32(content)))
+            members = members or list(contents)
+            if list(contents) != members:
+                raise InputError(f"Sample {key} has members {list(contents)}, but others have {members}.")
+            described.append(describe(Sample(key, contents)))
+    offset, length, crc32 = (
+        np.array(places, dtype=np.uint64).reshape(len(described), len(members), 3).transpose(2, 0, 1)
+    )
+    objects = [(name, len(list(views))) for name, views in itertools.groupby(row[:2] for row in described)]
+    return ShardTable(
+        members=_names(members),
+        offset=offset,
+        length=length.astype(np.uint32),
+        crc32=crc32.astype(np.uint32),
+        view=np.array([row.view for row in described], dtype=np.int32),
+        label=np.array([row.label for row in described], dtype=np.int32),
+        latents=np.array([row.latents for row in described], dtype=np.float64),
+        synset=_names([synset for (synset, _), _ in objects]),
+        model=_names([model for (_, model), _ in objects]),
+        views=np.array([count for _, count in objects], dtype=np.int64),
+    )
+
+
+def _split_name(name: str) -> tuple[str, str]:
+    """Key and member, divided at the base name's first dot as webdataset does."""
+    dot = name.index(".", name.rfind("/") + 1)
+    return name[:dot], name[dot + 1 :]

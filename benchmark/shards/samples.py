@@ -1,0 +1,76 @@
+"""A sample is one view: a key, and members named by their extension."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iebench.benchmark import poses
+from iebench.benchmark.latents import LATENT_NAMES
+
+
+class Sample(NamedTuple):
+    key: str
+    members: Mapping[str, bytes]
+
+
+class Description(NamedTuple):
+    """What a sample's `json` and `cls` members say."""
+
+    synset: str
+    model: str
+    view: int
+    label: int
+    latents: list[float]
+
+
+def _escape(text: str, unsafe: str) -> str:
+    return re.sub(unsafe, lambda found: "".join(f"%{byte:02X}" for byte in _utf8(found[0])), text)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def sample_key(synset: str, model: str, view: int) -> str:
+    """`<synset>_<model>_<view>`, percent-escaped so that it holds no dot or slash and splits back in one way."""
+    # Hugging Face skips members that start with two underscores, so a model's first is escaped.
+    return f"{_escape(synset, r'[^A-Za-z0-9-]')}_{_escape(model, r'^_|[^A-Za-z0-9_-]')}_{view:03d}"
+
+
+def make_sample(
+    synset: str,
+    model: str,
+    view: int,
+    label: int,
+    members: Mapping[str, bytes],
+    latents: NDArray[np.float64] | None = None,
+) -> Sample:
+    """Add the `cls` and `json` members to the pictures in `members`. Plain images have all latents 0."""
+    values = np.zeros(len(LATENT_NAMES)) if latents is None else np.asarray(latents, dtype=np.float64)
+    fields = {
+        "synset": synset,
+        "model": model,
+        "view": int(view),
+        **dict(zip(LATENT_NAMES, values.tolist(), strict=True)),
+        "quaternion": poses.quaternion(values).tolist(),
+    }
+    described = {"cls": b"%d" % label, "json": json.dumps(fields, allow_nan=False).encode()}
+    return Sample(sample_key(synset, model, view), {**members, **described})
+
+
+def describe(sample: Sample) -> Description:
+    """A sample whose `json` is someone else's counts as an object of its own, named by its key."""
+    try:
+        label = int(sample.members.get("cls", b"-1"))
+    except ValueError:
+        label = -1
+    try:
+        fields = json.loads(sample.members["json"])
+        latents = [float(fields[name]) for name in LATENT_NAMES]
+        return Description(str(fields["synset"]), str(fields["model"]), int(fields["view"]), label, latents)
+    except (KeyError, TypeError, ValueError):
+        return Description("", sample.key, 0, label, [0.0] * len(LATENT_NAMES))
