@@ -23,8 +23,9 @@ optional attribute or method, looked up by name, so there is no base class:
     The outputs of its stages, finest first, for detection.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -71,7 +72,10 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class Provenance:
-    """Where an encoder comes from. `data` is the dataset it was trained on; `notes` are shown with its scores."""
+    """Where an encoder comes from. `data` is the dataset it was trained on; `notes` are shown with its scores.
+
+    Reports take runs with equal `settings` (plain JSON values, the seed left out) for seeds of one experiment.
+    """
 
     method: str | None = None
     recipe: str | None = None
@@ -80,6 +84,7 @@ class Provenance:
     source: str | None = None
     sha256: str | None = None
     notes: tuple[str, ...] = ()
+    settings: Mapping[str, Any] | None = None
 
 
 def preprocessing_of(encoder: nn.Module) -> Preprocessing:
