@@ -1,0 +1,1 @@
+"""Networks: the reference methods, their training, and saliency models."""

@@ -1,0 +1,108 @@
+"""The loss terms that the methods are built from. All work in float32 or better.
+
+Terms that compare the rows of a batch see the rows of every rank. So a batch that is split over several
+processes gives the gradient that it gives in one.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+from torch.nn import functional
+
+from iebench.models.precision import full_precision
+
+__all__ = [
+    "cosine",
+    "cross_entropy",
+    "gather",
+    "info_nce",
+    "mean_entropy_gap",
+    "mse",
+    "variance",
+    "variance_and_covariance",
+]
+
+_TINY = 1e-12
+
+
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor) -> Tensor:
+        parts = [rows.new_empty(rows.shape) for _ in range(distributed.get_world_size())]
+        distributed.all_gather(parts, rows.contiguous())
+        return torch.cat(parts)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        # Summed here, because DDP then averages the parameters' gradients over the ranks.
+        total = gradient.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
+        return total.chunk(distributed.get_world_size())[distributed.get_rank()]
+
+
+def gather(rows: Tensor) -> Tensor:
+    """The rows of all ranks, in rank order, with gradients flowing back to each."""
+    alone = not distributed.is_available() or not distributed.is_initialized() or distributed.get_world_size() == 1
+    return rows if alone else _Gather.apply(rows)
+
+
+@full_precision
+def mse(first: Tensor, second: Tensor) -> Tensor:
+    """The mean squared difference over all elements."""
+    return functional.mse_loss(first, second)
+
+
+@full_precision
+def cosine(first: Tensor, second: Tensor) -> Tensor:
+    """The mean cosine between matching rows."""
+    return functional.cosine_similarity(first, second, dim=1).mean()
+
+
+def _hinge(variances: Tensor) -> Tensor:
+    return (1 - (variances + 1e-4).sqrt()).relu().mean()
+
+
+@full_precision
+def variance(z: Tensor) -> Tensor:
+    """v(Z): by how much the columns' deviations fall short of 1, on average."""
+    return _hinge(gather(z).var(dim=0))
+
+
+def _spread_terms(z: Tensor) -> tuple[Tensor, Tensor]:
+    z = gather(z)
+    rows, columns = z.shape
+    z = (z - z.mean(dim=0)) / math.sqrt(rows - 1)
+    variances = z.square().sum(dim=0)
+    # Z^T Z and Z Z^T have the same Frobenius norm, so the smaller one will do.
+    gram = z @ z.T if rows < columns else z.T @ z
+    return _hinge(variances), (gram.square().sum() - variances.square().sum()) / columns
+
+
+@full_precision
+def variance_and_covariance(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """VICReg's (v(Z1) + v(Z2)) / 2 and c(Z1) + c(Z2); c is the sum of squared off-diagonal covariances over d."""
+    (v1, c1), (v2, c2) = _spread_terms(first), _spread_terms(second)
+    return (v1 + v2) / 2, c1 + c2
+
+
+@full_precision
+def info_nce(first: Tensor, second: Tensor, temperature: float) -> Tensor:
+    """SimCLR's loss: each of the 2B rows must pick out its partner among the other 2B - 1."""
+    z = functional.normalize(torch.cat([gather(first), gather(second)]), dim=1)
+    similarity = (z @ z.T / temperature).fill_diagonal_(-math.inf)
+    return functional.cross_entropy(similarity, torch.arange(len(z), device=z.device).roll(len(z) // 2))
+
+
+@full_precision
+def cross_entropy(predicted: Tensor, target: Tensor) -> Tensor:
+    """Between rows of probabilities; the gradient reaches both."""
+    return -(target * predicted.clamp_min(_TINY).log()).sum(dim=1).mean()
+
+
+@full_precision
+def mean_entropy_gap(probabilities: Tensor) -> Tensor:
+    """log K less the entropy of the batch's mean row: 0 when all K outputs are used equally."""
+    mean = gather(probabilities).mean(dim=0)
+    return math.log(len(mean)) + (mean * mean.clamp_min(_TINY).log()).sum()

@@ -1,0 +1,108 @@
+"""What a method is: networks on top of a backbone, and a loss on a batch of views."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from torch import Tensor, nn
+
+from iebench.benchmark.errors import InputError
+from iebench.models.actions import Action, Mode
+from iebench.models.backbones import Backbone
+from iebench.models.options import Options
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a method is built for. `image_size` is the side of what the backbone sees: a patch, with saccades."""
+
+    mode: Mode = "poses"
+    action: Action = Action("rotation")
+    image_size: int = 256
+    classes: int = 0
+
+
+@dataclass
+class Batch:
+    """V views of each of B samples, and the V - 1 changes from each view to the next."""
+
+    images: Tensor  # (B, V, 3, H, W), normalised
+    actions: Tensor  # (B, V - 1, action size)
+    labels: Tensor  # (B,); -1 where there is none
+    matrices: Tensor | None = None  # (B, V - 1, n, n): the action as a pose matrix, where it has one
+    changes: dict[str, Tensor] = field(default_factory=dict)  # every known change by name, (B, V - 1, size)
+
+
+class Output(NamedTuple):
+    loss: Tensor
+    features: Tensor  # (B, D): the first view's representation, for the online probe and the collapse measure
+    terms: Mapping[str, Tensor] = {}  # unweighted parts of the loss, for the logs
+
+
+class Method(nn.Module):
+    """Subclass this: declare `Options`, add networks in `build`, and compute the loss in `forward`.
+
+    A method may also define `embed`, `transform`, `embed_target`, `aggregate`, `actions_between` and `parts`,
+    as `iebench.benchmark.protocols.encoder` describes them; its encoder then offers them too.
+    """
+
+    Options: ClassVar[type[Options]] = Options
+    title: ClassVar[str] = ""
+    """Its name in tables."""
+    uses_action: ClassVar[bool] = False
+    """Whether it cannot do without an action."""
+    released_names: ClassVar[Mapping[str, str]] = {}
+    """Prefixes of the keys in its authors' checkpoints, and ours for them, where they differ."""
+
+    options: Any
+    views = 2
+    needs_labels = False
+
+    def __init__(self, backbone: Backbone, setup: Setup, options: Any = None) -> None:
+        super().__init__()
+        if self.uses_action and not setup.action.size:
+            raise InputError(f"{self.title or type(self).__name__} learns from an action. Leave out `--action none`.")
+        self.backbone = backbone
+        self.setup = setup
+        self.options = options or self.Options()
+        self.build()
+
+    @classmethod
+    def defaults(cls, recipe: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """Where this method departs from the recipe's values and its own `Options`' defaults.
+
+        `chosen` holds the `mode`, the `action` and whatever the user has set.
+        """
+        return {}
+
+    @classmethod
+    def rename_released(cls, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A state dict of the authors' under our keys."""
+
+        def ours(key: str) -> str:
+            prefix = next((prefix for prefix in cls.released_names if key.startswith(prefix)), None)
+            return key if prefix is None else cls.released_names[prefix] + key.removeprefix(prefix)
+
+        return {ours(key): value for key, value in state.items()}
+
+    def build(self) -> None:
+        """Create the networks beyond `self.backbone`, and set `self.views` if it is not 2."""
+
+    def forward(self, batch: Batch) -> Output:
+        raise NotImplementedError
+
+    def after_step(self, progress: float) -> None:
+        """Called after each optimiser step with the share of the epochs that are complete."""
+
+    def required_changes(self) -> list[str]:
+        """The changes between views that the dataset must have."""
+        return self.setup.action.changes
+
+    def represent(self, batch: Batch) -> list[Tensor]:
+        """Each view's representation, from a pass of its own, so that batch-norm statistics are per view."""
+        return [self.backbone(view) for view in batch.images.unbind(dim=1)]
+
+    def weighted(self, features: Tensor, **terms: Tensor) -> Output:
+        """The loss that weights each term NAME by the option NAME_weight."""
+        parts = [getattr(self.options, f"{name}_weight") * term for name, term in terms.items()]
+        return Output(sum(parts[1:], parts[0]), features, terms)

@@ -1,0 +1,53 @@
+"""A supervised reference for one task: the backbone and that task's probe, trained together from scratch.
+
+It uses the probe's head, loss, optimiser and epochs. Each target gives another network, so its scores on
+different tasks do not describe one representation.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+from torch.nn import functional
+
+from iebench.models import losses, options
+from iebench.models.actions import CHANGE_SIZES
+from iebench.models.methods.base import Batch, Method, Output
+from iebench.models.networks.heads import regression_head
+
+Target = Literal["class", "rotation", "translation", "base-translation", "colour", "augmentation", "saccade"]
+
+
+class Supervised(Method):
+    title = "Supervised"
+
+    class Options(options.Options):
+        target: Target = "class"
+        head_hidden: options.Hidden = ()
+
+    @classmethod
+    def defaults(cls, recipe: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        target = chosen.get("target", "class")
+        return {
+            **{"optimiser": "adam", "lr": 1e-3, "schedule": "constant", "warmup_epochs": 0, "weight_decay": 0.0},
+            "batch_size": 256,
+            "epochs": 50 if target == "colour" else 300,
+            "head_hidden": () if target in ("class", "colour") else (1024, 1024),
+            **({"split": "train"} if target == "class" else {}),
+        }
+
+    def build(self) -> None:
+        self.needs_labels = self.options.target == "class"
+        self.views = 1 if self.needs_labels else 2
+        outputs = max(1, self.setup.classes) if self.needs_labels else CHANGE_SIZES[self.options.target]
+        self.head = regression_head(self.views * self.backbone.width, self.options.head_hidden, outputs)
+
+    def required_changes(self) -> list[str]:
+        return [] if self.needs_labels else [self.options.target]
+
+    def forward(self, batch: Batch) -> Output:
+        representations = self.represent(batch)
+        predicted = self.head(torch.cat(representations, dim=1))
+        if self.needs_labels:
+            return Output(functional.cross_entropy(predicted, batch.labels), representations[0])
+        return Output(losses.mse(predicted, batch.changes[self.options.target][:, 0]), representations[0])
