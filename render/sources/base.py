@@ -1,0 +1,46 @@
+"""What every collection of meshes offers."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from iebench.benchmark.errors import InputError
+from iebench.render.mesh import Mesh
+
+
+class SourceObject(NamedTuple):
+    synset: str
+    model: str
+    label: int
+    """An index into the source's `classes`; -1 if the object has no class."""
+    source: Any
+    """A small picklable locator, which only the source that listed the object understands."""
+
+
+class MeshSource(Protocol):
+    """Light when pickled, so that it can travel with every task."""
+
+    classes: list[str]
+
+    def describe(self) -> dict[str, Any]:
+        """JSON for the manifest. It does not depend on where the files lie or how they are packed."""
+
+    def objects(self) -> list[SourceObject]:
+        """Sorted by synset and model. Broken objects are listed too, so that loading can report them."""
+
+    def load(self, item: SourceObject) -> Mesh:
+        """Raises MeshError, whose message holds no absolute path."""
+
+
+def check_exists(path: Path, expected: str) -> None:
+    if not os.path.exists(path):
+        raise InputError(f"{path} does not exist. Expected {expected}.")
+
+
+def describe_contents(path: Path) -> str:
+    """What a user's path holds, for the message that says it is not what was expected."""
+    if not path.is_dir():
+        return f"the file {path.name}"
+    names = sorted(entry.name + "/" * entry.is_dir() for entry in path.iterdir())
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(names[:5]) + more if names else "an empty folder"

@@ -1,0 +1,66 @@
+"""Procedural shapes in twelve classes, for trying everything without ShapeNet."""
+
+import random
+from typing import Any
+
+from iebench.benchmark.errors import InputError
+from iebench.render.mesh import Mesh, MeshError
+from iebench.render.sources.base import SourceObject
+from iebench.render.sources.demo import furniture, paints, things, vehicles
+from iebench.render.sources.surface import Surface, finish, join
+
+SHAPES = {
+    "airplane": vehicles.airplane,
+    "car": vehicles.car,
+    "chair": furniture.chair,
+    "desk": furniture.desk,
+    "dog": things.dog,
+    "guitar": things.guitar,
+    "house": things.house,
+    "lamp": furniture.lamp,
+    "mug": things.mug,
+    "sailboat": vehicles.sailboat,
+    "sofa": furniture.sofa,
+    "teapot": things.teapot,
+}
+SHAPES_VERSION = 1
+"""Raise this whenever a shape changes, so that old and new never meet in one data set."""
+
+
+class DemoSource:
+    """`count` objects, spread evenly over the classes. No rotation maps a shape onto itself, so its pose can be told.
+
+    A shape depends on its class and model name alone, and a larger count only adds objects.
+    """
+
+    def __init__(self, count: int = 120, seed: int = 0) -> None:
+        if count < 1:
+            raise InputError(f"The demo needs at least 1 object, not {count}.")
+        self.count = count
+        self.seed = seed
+        self.classes = list(SHAPES)
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": "demo", "version": SHAPES_VERSION, "seed": self.seed}
+
+    def objects(self) -> list[SourceObject]:
+        labels = (number % len(self.classes) for number in range(self.count))
+        return sorted(
+            SourceObject(self.classes[label], f"s{self.seed}-{number:06d}", label, None)
+            for number, label in enumerate(labels)
+        )
+
+    def load(self, item: SourceObject) -> Mesh:
+        if item.synset not in SHAPES:
+            raise MeshError(f"The demo has no class {item.synset!r}. It has: {', '.join(SHAPES)}.")
+        # Unlike NumPy's generators, this stream is promised to stay the same in every version.
+        draw = random.Random(f"{item.synset}/{item.model}").uniform
+        materials = paints.patterned(draw), paints.plain(draw)
+        repeats = draw(2, 5)
+        surfaces = []
+        for parts, material in zip(SHAPES[item.synset](draw), materials, strict=True):
+            for part in parts:
+                surface = Surface.plain(part.positions, part.faces, material)
+                surface.normals, surface.uvs = part.normals, part.uvs * repeats
+                surfaces.append(surface)
+        return finish(join(surfaces), item.model, up="z", normalise=True)

@@ -1,0 +1,64 @@
+"""Loading one mesh file, whatever its format."""
+
+import os
+import posixpath
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from iebench.benchmark.errors import choose
+from iebench.render.mesh import Mesh, MeshError
+from iebench.render.sources.assets import Assets, FolderAssets, UnavailableFileError
+from iebench.render.sources.surface import UP_AXES, finish
+
+SHAPENET_MESH = "models/model_normalized.obj"
+
+# Imported on first use: Numba and trimesh take half a second each.
+READERS = {
+    ".obj": "obj:read_obj",
+    ".gltf": "gltf:read_gltf",
+    ".glb": "gltf:read_gltf",
+    ".ply": "ply_stl:read_ply",
+    ".stl": "ply_stl:read_stl",
+    ".off": "off:read_off",
+}
+
+
+def load_mesh(path: str | os.PathLike[str], *, up: str = "y", normalise: bool | None = None) -> Mesh:
+    """Read an OBJ, glTF, GLB, PLY, STL or OFF file, or a ShapeNet model's folder, whose up axis is `up`.
+
+    `normalise` scales the bounding box's diagonal to 1; by default that is done to all but ShapeNet's own models.
+    Materials and textures may lie anywhere under the file's folder, or under its parent if that folder is `models`.
+    """
+    choose("up axis", up, UP_AXES)
+    file = Path(os.path.realpath(path))
+    if (file / SHAPENET_MESH).is_file():
+        file = file / SHAPENET_MESH
+    if not file.is_file():
+        raise MeshError(f"{path} {'is a folder' if file.is_dir() else 'does not exist'}. Give the path of a mesh file.")
+    root = file.parents[1] if file.parent.name == "models" else file.parent
+    if normalise is None:
+        normalise = file.name != posixpath.basename(SHAPENET_MESH)
+    return read_mesh(FolderAssets(root), file.relative_to(root).as_posix(), up, normalise)
+
+
+def read_mesh(assets: Assets, path: str, up: str, normalise: bool) -> Mesh:
+    suffix = posixpath.splitext(path)[1].lower()
+    if suffix not in READERS:
+        raise MeshError(f"{path} is not in a known mesh format. Use one of: {', '.join(READERS)}.")
+    module, function = READERS[suffix].split(":")
+    try:
+        surface = getattr(import_module(f"{__package__}.{module}"), function)(assets, path)
+    except UnavailableFileError as error:
+        raise MeshError(f"The mesh cannot be loaded: {error}.") from None
+    return finish(surface, path, up, normalise)
+
+
+def warm_up() -> None:
+    """Compile the OBJ reader, or load it from Numba's cache, so that workers need not each compile it."""
+    from iebench.render.sources.obj_scanner import scan
+    from iebench.render.sources.polygons import triangulate
+
+    records = scan(b"v 0 0 0\nv 1 0 0\nv 0 1 0\n", "a triangle")
+    triangulate(records.positions, np.arange(3, dtype=np.int32), np.array([3], np.int32), "a triangle")
