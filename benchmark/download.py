@@ -49,25 +49,28 @@ def download(
             if not destination.exists():
                 part = _PartialFile(destination)
                 _fetch_with_retries(url, part, progress, timeout, attempts)
-                if mismatch := checksum_mismatch(part.path, expected):
+                if mismatch := _mismatch(part.path, expected):
                     part.discard()
                     raise DownloadError(f"{url} did not deliver the expected file ({mismatch}). Try again.")
                 part.finish()
                 return destination
-    if mismatch := checksum_mismatch(destination, expected):
+    if mismatch := _mismatch(destination, expected):
         raise InputError(f"{destination} is damaged or another file ({mismatch}). Delete it to download it again.")
     return destination
 
 
-def checksum_mismatch(path: Path, expected: dict[str, str]) -> str | None:
-    """Say how the file differs from `expected` (hex digests by algorithm), or None if it does not."""
+def file_digest(path: Path, algorithm: str) -> str:
+    digest = hashlib.new(algorithm, usedforsecurity=False)
+    with open(path, "rb") as file:
+        while block := file.read(_BLOCK):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _mismatch(path: Path, expected: dict[str, str]) -> str | None:
     for algorithm, value in expected.items():
-        digest = hashlib.new(algorithm, usedforsecurity=False)
-        with open(path, "rb") as file:
-            while block := file.read(_BLOCK):
-                digest.update(block)
-        if digest.hexdigest() != value:
-            return f"{algorithm.upper()} {digest.hexdigest()}, expected {value}"
+        if (found := file_digest(path, algorithm)) != value:
+            return f"{algorithm.upper()} {found}, expected {value}"
     return None
 
 

@@ -1,0 +1,6 @@
+"""Torch datasets over the shards: single views, pairs and sequences, from a folder or a URL."""
+
+from iebench.benchmark.loaders.loading import load
+from iebench.benchmark.loaders.sampler import EpochSampler
+
+__all__ = ["EpochSampler", "load"]

@@ -1,0 +1,105 @@
+"""The epoch of a dataset, as its DataLoader workers see it.
+
+Until `pin` is called each pass is the next epoch, so that a plain DataLoader gets new draws every time. A count kept
+in a worker would die with it, so the counts lie in shared memory. A pass that is left early has been prefetched to
+an unpredictable point. To stay reproducible, new workers therefore start beyond the highest epoch that was begun,
+which their parent reads as it launches them.
+"""
+
+import os
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from iebench.benchmark.errors import InputError
+from iebench.benchmark.loaders.ranks import rank_and_world
+
+_PINNED_EPOCH, _START, _BEGUN, _VISITS = range(4)
+_clocks: "weakref.WeakSet[EpochClock]" = weakref.WeakSet()
+
+
+def check_position(epoch: int, start: int) -> None:
+    if epoch < 0 or start < 0:
+        raise InputError(f"The epoch and the first step cannot be negative; got {epoch} and {start}.")
+
+
+class EpochClock:
+    def __init__(self, objects: int = 0) -> None:
+        self._shared = torch.zeros(_VISITS + objects, dtype=torch.int64)
+        self._shared[_PINNED_EPOCH] = -1
+        self._shared.share_memory_()
+        self._next_in_worker = 0
+        self._ranks_of_parent = (0, 1)
+        _clocks.add(self)
+
+    def pin(self, epoch: int, start: int = 0) -> None:
+        check_position(epoch, start)
+        self._shared.numpy()[[_PINNED_EPOCH, _START]] = epoch, start
+
+    def pinned(self) -> tuple[int, int] | None:
+        """The epoch and the first step, once they have been set."""
+        epoch, start = self._shared.numpy()[[_PINNED_EPOCH, _START]].tolist()
+        return None if epoch < 0 else (epoch, start)
+
+    def ranks(self) -> tuple[int, int]:
+        """A spawned worker is in no process group, so it asks what its parent knew."""
+        return self._ranks_of_parent if _in_worker() else rank_and_world()
+
+    def visit(self, objects: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The epoch to draw each object's views with: the number of earlier visits to it.
+
+        Ranks count apart and meet each other's objects, so they take turns in the numbering.
+        """
+        visits = self._shared.numpy()[_VISITS:]
+        epochs = np.empty(len(objects), np.int64)
+        floor = self._next_in_worker if _in_worker() else 0
+        for position, index in enumerate(objects.tolist()):
+            epochs[position] = max(visits[index], floor)
+            visits[index] = epochs[position] + 1
+        rank, world_size = self.ranks()
+        return epochs * world_size + rank
+
+    def next_pass(self) -> int:
+        """The epoch of the pass that is being set up. All workers of one DataLoader get the same."""
+        if not _in_worker():
+            return self._highest()
+        self._next_in_worker += 1
+        return self._next_in_worker - 1
+
+    def begin(self, epoch: int) -> None:
+        """Call at a pass's first item, not before: by then all of its workers have been launched."""
+        self._shared.numpy()[_BEGUN] = max(self._shared.numpy()[_BEGUN], epoch + 1)
+
+    def _highest(self) -> int:
+        return int(self._shared.numpy()[_BEGUN:].max())
+
+    def _prepare_for_worker(self) -> None:
+        if not _in_worker():
+            self._next_in_worker = self._highest()
+            self._ranks_of_parent = rank_and_world()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._prepare_for_worker()
+        return self.__dict__
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if not self._shared.is_shared():  # a plain pickle or a deep copy
+            self._shared.share_memory_()
+        _clocks.add(self)
+
+
+def _in_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
+
+
+def _before_fork() -> None:
+    for clock in list(_clocks):
+        clock._prepare_for_worker()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)

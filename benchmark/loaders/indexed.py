@@ -1,0 +1,71 @@
+"""The map-style dataset: random access to a local folder through its index."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import Dataset, get_worker_info
+
+from iebench.benchmark.errors import InputError
+from iebench.benchmark.loaders.draws import view_orders
+from iebench.benchmark.loaders.epochs import EpochClock
+from iebench.benchmark.loaders.items import Item, ItemMaker
+from iebench.benchmark.shards import ShardReader
+
+logger = logging.getLogger(__name__)
+
+
+class IndexedDataset(Dataset[Item]):
+    """An item is a view, or an object whose views are drawn by (seed, epoch, object). `load` makes one."""
+
+    def __init__(self, reader: ShardReader, maker: ItemMaker, split: str, seed: int, per_object: bool) -> None:
+        self.manifest, self.index, self.split, self.seed = reader.manifest, reader.index, split, seed
+        self._reader, self._maker = reader, maker
+        self._rows = reader.index.rows(split)
+        self._objects = maker.usable_objects(split) if per_object else None
+        self._clock = EpochClock(len(self) if per_object else 0)
+        self._direct_reads = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Fix the draws, also in workers that are running. Until then, each pass of a DataLoader draws anew."""
+        self._clock.pin(epoch)
+
+    def __len__(self) -> int:
+        return len(self._rows if self._objects is None else self._objects)
+
+    def __getitem__(self, position: int) -> Item:
+        # Outside a worker this may be someone looking, who expects the same item twice.
+        return self._items([position], counts_as_visit=get_worker_info() is not None)[0]
+
+    def __getitems__(self, positions: Sequence[int]) -> list[Item]:
+        return self._items(positions, counts_as_visit=True)
+
+    def _items(self, asked: Sequence[int], counts_as_visit: bool) -> list[Item]:
+        positions, length = np.asarray(asked), len(self)
+        if positions.ndim != 1 or positions.dtype.kind not in "iu":
+            raise InputError(
+                "A dataset takes whole numbers as indices. Give EpochSampler as DataLoader's batch_sampler."
+            )
+        if positions.min() < -length or positions.max() >= length:
+            raise IndexError(f"Index {max(asked, key=abs)} is outside this dataset of {length:,} items.")
+        positions = positions.astype(np.int64) % length
+        if self._objects is None:
+            return self._maker.make(self._rows.start + positions[:, None], self._reader.read)
+        objects = self._objects[positions]
+        epochs = self._epochs(positions, counts_as_visit)
+        drawn = view_orders(objects, self.index.object_views[objects], self.seed, epochs)[:, : self._maker.views]
+        return self._maker.make(self.index.object_first[objects, None] + drawn, self._reader.read)
+
+    def _epochs(self, positions: NDArray[np.int64], counts_as_visit: bool) -> NDArray[np.int64] | int:
+        if pinned := self._clock.pinned():
+            return pinned[0]
+        if counts_as_visit:
+            return self._clock.visit(positions)
+        self._direct_reads += 1
+        if self._direct_reads == len(self) * 3 // 2 + 1:
+            logger.warning(
+                "dataset[i] gives the same views of an object every time. For new ones in each epoch, "
+                "call dataset.set_epoch(epoch), or use EpochSampler or DataLoader workers."
+            )
+        return 0

@@ -1,0 +1,99 @@
+"""What an item is: which views can form one, and the dict of tensors that they become."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from iebench.benchmark import poses
+from iebench.benchmark.errors import InputError, choose
+from iebench.benchmark.loaders import decoding
+from iebench.benchmark.loaders.decoding import Size
+from iebench.benchmark.shards import Index, Manifest
+
+logger = logging.getLogger(__name__)
+
+Item = dict[str, torch.Tensor]
+Read = Callable[[int, str], bytes]
+"""A member's bytes, by row of the index and the member's name."""
+
+_EXTRAS: dict[str, tuple[str, Callable[[bytes, Size | None], NDArray[Any]]]] = {
+    "mask": ("mask.png", decoding.mask),
+    "logp": ("logp.npy", decoding.log_density),
+}
+
+
+@dataclass(frozen=True)
+class ItemMaker:
+    manifest: Manifest
+    index: Index
+    views: int
+    size: Size | None
+    extras: Sequence[str]
+
+    def __post_init__(self) -> None:
+        for name in self.extras:
+            if _EXTRAS[choose("member", name, _EXTRAS)][0] not in self.manifest.members:
+                maker = "iebench render --masks" if name == "mask" else "iebench saliency, without --no-logp"
+                raise InputError(f"This dataset has no {name}. Build one with {maker}.")
+
+    @property
+    def members(self) -> list[str]:
+        """The stored members that an item is made from."""
+        return [self.manifest.image_member, *(_EXTRAS[name][0] for name in self.extras)]
+
+    def usable_objects(self, split: str) -> NDArray[np.int64]:
+        """The split's objects that have enough views for an item."""
+        span = self.index.objects(split)
+        counts = self.index.object_views[span.start : span.stop]
+        if counts.max() < self.views:
+            raise InputError(f"views={self.views} is too many: no object of {split!r} has more than {counts.max()}.")
+        if short := int((counts < self.views).sum()):
+            logger.warning("%d objects of %r have fewer than %d views, and are left out.", short, split, self.views)
+        return span.start + np.flatnonzero(counts >= self.views)
+
+    def make(self, rows: NDArray[np.int64], read: Read) -> list[Item]:
+        """An item for each line of `rows`, (N, views). Poses are worked out for all of them at once."""
+        fields = {name: torch.from_numpy(values).unbind() for name, values in self._labels_and_poses(rows).items()}
+        items = []
+        for number, line in enumerate(rows.tolist()):
+            item = {"image": self._images(line, read)}
+            for name, values in fields.items():
+                item[name] = values[number]
+            for name in self.extras:
+                member, decode = _EXTRAS[name]
+                maps = torch.from_numpy(np.stack([decode(read(row, member), self.size) for row in line]))
+                item[name] = maps if self.views > 1 else maps[0]
+            items.append(item)
+        return items
+
+    def _images(self, rows: list[int], read: Read) -> torch.Tensor:
+        member = self.manifest.image_member
+        decoded = [decoding.image_planes(read(row, member), self.manifest, self.size) for row in rows]
+        if len({size for _, size in decoded}) > 1:
+            name = "/".join(self.index.name_of(self.index.object[rows[0]]))
+            raise InputError(f"The views of {name} differ in size. Give load() a size.")
+        pixels = bytearray().join(plane for planes, _ in decoded for plane in planes)
+        leading = (self.views, -1) if self.views > 1 else (-1,)
+        return torch.from_numpy(np.frombuffer(pixels, np.uint8).reshape(*leading, *decoded[0][1]))
+
+    def _labels_and_poses(self, rows: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+        index, each = self.index, rows if self.views > 1 else rows[:, 0]
+        numbers = {"label": index.label[rows[:, 0]], "object": index.object[rows[:, 0]], "view": index.view[each]}
+        reals = {}
+        if self.manifest.has_latents:
+            reals["latents"] = latents = index.latents[each]
+            if self.views > 1:
+                first, second = latents[:, :-1], latents[:, 1:]
+                reals["rel_quaternion"] = poses.relative_quaternion(first, second)
+                reals["rel_translation"] = poses.relative_translation(first, second, "object")
+                reals["rel_translation_base"] = poses.relative_translation(first, second, "base")
+                reals["rel_matrix"] = poses.relative_matrix(first, second, "base")
+        return {
+            **{name: values.astype(np.int64) for name, values in numbers.items()},
+            **{name: values.astype(np.float32) for name, values in reals.items()},
+        }

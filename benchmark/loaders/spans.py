@@ -1,0 +1,82 @@
+"""Reading adjacent objects of a shard in one request, and checking it all before any of it is used."""
+
+import threading
+import zlib
+from collections.abc import Sequence
+from tarfile import BLOCKSIZE
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iebench.benchmark.errors import DamagedDatasetError
+from iebench.benchmark.loaders.storage import Storage
+from iebench.benchmark.shards import Index, Manifest
+from iebench.benchmark.shards.manifest import REPAIR
+
+
+class Fetched(dict[tuple[int, str], bytes]):
+    """Members by row and name."""
+
+    def take(self, row: int, member: str) -> bytes:
+        return self.pop((row, member))
+
+
+class SpanReader:
+    def __init__(self, storage: Storage, manifest: Manifest, index: Index, members: Sequence[str]) -> None:
+        self._storage, self._manifest, self._index, self._members = storage, manifest, index, members
+        self.cancelled = threading.Event()
+
+    def fetch(self, rows: NDArray[np.int64]) -> Fetched:
+        index, wanted = self._index, set(rows.ravel().tolist())
+        objects = np.unique(index.object[rows])
+        shards = index.shard[index.object_first[objects]]
+        found = Fetched()
+        for run in np.split(objects, 1 + np.flatnonzero((np.diff(objects) > 1) | (np.diff(shards) != 0))):
+            if self.cancelled.is_set():
+                break
+            stop = index.object_first[run[-1]] + index.object_views[run[-1]]
+            found.update(self._read_span(int(index.object_first[run[0]]), int(stop), wanted))
+        return found
+
+    def _read_span(self, first: int, stop: int, wanted: set[int]) -> dict[tuple[int, str], bytes]:
+        index, number = self._index, self._index.shard[first]
+        shard = self._manifest.shards[number]
+        start = self._end_of(first - 1) if first and index.shard[first - 1] == number else 0
+        is_last = stop == len(index) or index.shard[stop] != number
+        data = self._storage.read(shard.path, shard.size, start, shard.size if is_last else self._end_of(stop - 1))
+        found = {}
+        columns = (index.offset[first:stop] - np.uint64(start), index.length[first:stop], index.crc32[first:stop])
+        for row, places in enumerate(zip(*(column.tolist() for column in columns), strict=True), start=first):
+            for member, offset, length, crc32 in zip(self._manifest.members, *places, strict=True):
+                end = offset + length
+                content, padding = data[offset:end], data[end : end + -length % BLOCKSIZE]
+                if (
+                    zlib.crc32(content) != crc32
+                    or _has_data(padding)
+                    or not _is_header(data[offset - BLOCKSIZE : offset])
+                ):
+                    name = "/".join(index.name_of(index.object[row]))
+                    raise self._damage(shard.path, f"the {member} of {name}, view {index.view[row]},")
+                if row in wanted and member in self._members:
+                    found[row, member] = content
+        if _has_data(data[self._end_of(stop - 1) - start :]):
+            raise self._damage(shard.path, "its end")
+        return found
+
+    def _end_of(self, row: int) -> int:
+        end = int((self._index.offset[row] + self._index.length[row]).max())
+        return end + -end % BLOCKSIZE
+
+    def _damage(self, path: str, part: str) -> DamagedDatasetError:
+        return DamagedDatasetError(
+            f"{self._storage.address(path)} is damaged: {part} does not match the index. {REPAIR}"
+        )
+
+
+def _has_data(padding: bytes) -> bool:
+    return padding.count(0) != len(padding)
+
+
+def _is_header(block: bytes) -> bool:
+    """A tar header holds the sum of its bytes, counting that field as spaces."""
+    return block[148:156] == b"%06o\0 " % (sum(block[:148]) + 8 * ord(" ") + sum(block[156:]))
