@@ -1,0 +1,108 @@
+"""Hands the scene, meshes and views to Blender, and reads its images back."""
+
+import logging
+import multiprocessing
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from iebench.render import scene
+from iebench.render.engines import Engine, Frame
+from iebench.render.engines.cycles.process import Blender, find_blender
+from iebench.render.mesh import Mesh
+
+log = logging.getLogger(__name__)
+
+SAMPLES_WITH_DENOISER = 100
+"""As in the published data sets."""
+SAMPLES_WITHOUT_DENOISER = 400
+_MASK_SAMPLES = 128
+
+
+class CyclesEngine(Engine):
+    """`samples` is the most that adaptive sampling may take for a pixel."""
+
+    seconds_per_view = 300.0
+
+    _blender: Blender | None = None
+    _version = ""
+
+    def start(self) -> str:
+        if self._blender is None or not self._blender.alive:
+            self.close()
+            program, version = find_blender()
+            self._blender = Blender(program, self.threads)
+            denoise = self._blender.call("has_denoiser")
+            samples = self.samples or (SAMPLES_WITH_DENOISER if denoise else SAMPLES_WITHOUT_DENOISER)
+            if not denoise and not self._version and multiprocessing.parent_process() is None:
+                log.warning(
+                    "This Blender %s has no denoiser, so some noise stays. Taking up to %d samples a pixel; "
+                    "the published images took %d and were denoised.",
+                    *(version, samples, SAMPLES_WITH_DENOISER),
+                )
+            self._blender.call("build_scene", size=self.size, samples=samples, denoise=denoise, **_fixed_scene())
+            self._version = f"Blender {version}, {samples} samples, {'denoised' if denoise else 'not denoised'}"
+        return self._version
+
+    def prepare(self, mesh: Mesh) -> None:
+        self.start()
+        assert self._blender
+        folder = self._blender.folder
+        # Corners are not shared, because Blender bends custom normals at vertices where the surface is not a manifold.
+        for name, values in {"positions": mesh.vertices[mesh.faces], "normals": mesh.normals, "uvs": mesh.uvs}.items():
+            values.astype(np.float32).tofile(folder / name)
+        mesh.face_materials.astype(np.int32).tofile(folder / "face_materials")
+        saved: dict[int, str] = {}
+
+        def save(texels: NDArray[np.uint8]) -> str:
+            if id(texels) not in saved:
+                saved[id(texels)] = f"texture{len(saved)}.png"
+                Image.fromarray(texels).save(folder / saved[id(texels)], compress_level=0)
+            return saved[id(texels)]
+
+        materials = [
+            {
+                name: save(value) if value is not None and name.endswith("texture") else np.asarray(value).tolist()
+                for name, value in vars(material).items()
+            }
+            for material in mesh.materials
+        ]
+        self._blender.call("load_mesh", materials=materials)
+
+    def render(self, latents: NDArray[np.float64]) -> Frame:
+        assert self._blender, "prepare() comes first"
+        view = scene.View.from_latents(latents)
+        self._blender.call("render", **{name: value.tolist() for name, value in vars(view).items()})
+        with Image.open(self._blender.folder / "image.png") as image:
+            pixels = np.array(image.convert("RGB"))
+        if not self.masks:
+            return Frame(pixels, None)
+        self._blender.call("render_mask", samples=_MASK_SAMPLES)
+        with Image.open(self._blender.folder / "mask.png") as image:
+            return Frame(pixels, np.array(image.getchannel("A")))
+
+    def close(self) -> None:
+        if self._blender:
+            self._blender.close()
+            self._blender = None
+
+
+def _fixed_scene() -> dict[str, Any]:
+    camera = np.eye(4)
+    camera[:3] = np.column_stack([scene.CAMERA_RIGHT, scene.CAMERA_UP, -scene.CAMERA_FORWARD, scene.CAMERA_POSITION])
+    return {
+        "camera_to_world": camera.tolist(),
+        "field_of_view": 2 * np.arctan(scene.TAN_HALF_FIELD_OF_VIEW),
+        "filter_radius": scene.FILTER_RADIUS,
+        "floor_height": scene.FLOOR_HEIGHT,
+        "sky": scene.SKY_RADIANCE,
+        "sun": {"energy": scene.SUN_STRENGTH, "angle": scene.SUN_ANGLE},
+        "spot": {
+            "energy": scene.SPOT_POWER,
+            "spot_size": scene.SPOT_ANGLE,
+            "spot_blend": scene.SPOT_BLEND,
+            "shadow_soft_size": scene.SPOT_RADIUS,
+        },
+    }

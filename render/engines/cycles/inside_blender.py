@@ -1,0 +1,191 @@
+"""Runs in Blender's own Python, which has neither iebench nor, in some builds, NumPy. Never imported."""
+
+import json
+import os
+import queue
+import shutil
+import sys
+import threading
+import time
+from array import array
+from typing import Any
+
+import _cycles
+import bpy
+from mathutils import Matrix, Vector
+
+FOLDER = sys.argv[-1]
+SCENE = bpy.context.scene
+FLOOR_HALF_WIDTH = 5000
+
+
+def has_denoiser() -> bool:
+    return bool(_cycles.with_openimagedenoise)
+
+
+def build_scene(
+    size: int,
+    samples: int,
+    denoise: bool,
+    camera_to_world: list[list[float]],
+    field_of_view: float,
+    filter_radius: float,
+    floor_height: float,
+    sky: float,
+    sun: dict[str, float],
+    spot: dict[str, float],
+) -> None:
+    bpy.data.batch_remove([*bpy.data.objects, *bpy.data.meshes, *bpy.data.materials])
+    assign(SCENE.render, engine="CYCLES", resolution_x=size, resolution_y=size, resolution_percentage=100)
+    assign(SCENE.render.image_settings, file_format="PNG", color_mode="RGBA", color_depth="8", compression=0)
+    assign(SCENE.view_settings, view_transform="Filmic", look="None")
+    assign(SCENE.cycles, device="CPU", samples=samples, use_adaptive_sampling=True, adaptive_threshold=0.01)
+    assign(SCENE.cycles, max_bounces=3, diffuse_bounces=3, glossy_bounces=0, transmission_bounces=0)
+    assign(SCENE.cycles, transparent_max_bounces=8, sample_clamp_indirect=10, use_denoising=denoise)
+    assign(SCENE.cycles, pixel_filter_type="BLACKMAN_HARRIS", filter_width=filter_radius)
+    SCENE.world.node_tree.nodes["Background"].inputs["Color"].default_value = (sky, sky, sky, 1)
+
+    SCENE.camera = add("camera", assign(bpy.data.cameras.new("camera"), angle=field_of_view))
+    SCENE.camera.matrix_world = Matrix(camera_to_world)
+    add("sun", assign(bpy.data.lights.new("sun", "SUN"), **sun))
+    add("spot", assign(bpy.data.lights.new("spot", "SPOT"), **spot))
+    floor = bpy.data.meshes.new("floor")
+    corners = [
+        (x * FLOOR_HALF_WIDTH, y * FLOOR_HALF_WIDTH, floor_height) for x, y in ((-1, -1), (1, -1), (1, 1), (-1, 1))
+    ]
+    floor.from_pydata(corners, [], [(0, 1, 2, 3)])
+    floor.materials.append(single_shader("floor", "ShaderNodeBsdfDiffuse")[0])
+    add("floor", floor)
+    single_shader("solid", "ShaderNodeEmission")[1].inputs["Strength"].default_value = 0  # opaque and quick, for masks
+
+
+def load_mesh(materials: list[dict[str, Any]]) -> None:
+    if old := bpy.data.objects.get("object"):
+        bpy.data.batch_remove([old, old.data, *old.data.materials, *(i for i in bpy.data.images if i.source == "FILE")])
+    face_materials, normals = read("face_materials", "i"), read("normals", "f")
+    count = len(face_materials)
+    mesh = bpy.data.meshes.new("object")
+    mesh.vertices.add(3 * count)
+    mesh.vertices.foreach_set("co", read("positions", "f"))
+    mesh.loops.add(3 * count)
+    mesh.loops.foreach_set("vertex_index", array("i", range(3 * count)))
+    mesh.polygons.add(count)
+    mesh.polygons.foreach_set("loop_start", array("i", range(0, 3 * count, 3)))
+    if not bpy.types.MeshPolygon.bl_rna.properties["loop_total"].is_readonly:  # as it is from 3.6
+        mesh.polygons.foreach_set("loop_total", array("i", [3]) * count)
+    mesh.polygons.foreach_set("material_index", face_materials)
+    mesh.polygons.foreach_set("use_smooth", [True] * count)
+    mesh.uv_layers.new(do_init=False).data.foreach_set("uv", read("uvs", "f"))
+    mesh.update(calc_edges=True)
+    mesh.use_auto_smooth = True
+    mesh.normals_split_custom_set(list(zip(normals[0::3], normals[1::3], normals[2::3], strict=True)))
+    for description in materials:
+        mesh.materials.append(principled(**description))
+    add("object", mesh)
+
+
+def principled(texture: str | None, alpha_texture: str | None, **values: Any) -> Any:
+    material, shader = single_shader("part", "ShaderNodeBsdfPrincipled")
+    shader.distribution = "GGX"
+    shader.inputs["Base Color"].default_value = (*values["colour"], 1)
+    shader.inputs["Emission"].default_value = (*values["emission"], 1)
+    for name in ("Alpha", "Specular", "Roughness", "Metallic"):
+        shader.inputs[name].default_value = values[name.lower()]
+    for file, socket, colour_space in ((texture, "Base Color", "sRGB"), (alpha_texture, "Alpha", "Non-Color")):
+        if file:
+            node = material.node_tree.nodes.new("ShaderNodeTexImage")
+            node.image = bpy.data.images.load(os.path.join(FOLDER, file), check_existing=True)
+            node.image.colorspace_settings.name = colour_space
+            material.node_tree.links.new(node.outputs["Color"], shader.inputs[socket])
+    return material
+
+
+def render(
+    object_to_world: list[list[float]], floor_albedo: list[float], spot_position: list[float], spot_colour: list[float]
+) -> None:
+    bpy.data.objects["object"].matrix_world = Matrix(object_to_world)
+    bpy.data.materials["floor"].node_tree.nodes["shader"].inputs["Color"].default_value = (*floor_albedo, 1)
+    spot = bpy.data.objects["spot"]
+    assign(spot, location=spot_position, rotation_euler=Vector(spot_position).to_track_quat("Z", "Y").to_euler())
+    spot.data.color = spot_colour
+    render_to("image.png")
+
+
+def render_mask(samples: int) -> None:
+    """The last view's object alone, made opaque, on a clear background."""
+    changes = [
+        (SCENE.cycles, {"samples": samples, "use_adaptive_sampling": False, "use_denoising": False}),
+        (SCENE.render, {"film_transparent": True}),
+        (bpy.context.view_layer, {"material_override": bpy.data.materials["solid"]}),
+        (bpy.data.objects["floor"], {"hide_render": True}),
+    ]
+    originals = [(owner, {name: getattr(owner, name) for name in values}) for owner, values in changes]
+    for owner, values in changes:
+        assign(owner, **values)
+    render_to("mask.png")
+    for owner, values in originals:
+        assign(owner, **values)
+
+
+def render_to(file: str) -> None:
+    SCENE.render.filepath = os.path.join(FOLDER, file)
+    if os.path.exists(SCENE.render.filepath):
+        os.remove(SCENE.render.filepath)  # a failed render must not leave the last view in its place
+    bpy.ops.render.render(write_still=True)
+
+
+def assign(owner: Any, **values: Any) -> Any:
+    for name, value in values.items():
+        setattr(owner, name, value)
+    return owner
+
+
+def add(name: str, data: Any) -> Any:
+    item = bpy.data.objects.new(name, data)
+    SCENE.collection.objects.link(item)
+    return item
+
+
+def single_shader(name: str, kind: str) -> tuple[Any, Any]:
+    material = assign(bpy.data.materials.new(name), use_nodes=True)
+    tree = material.node_tree
+    tree.nodes.clear()
+    shader = assign(tree.nodes.new(kind), name="shader")
+    tree.links.new(shader.outputs[0], tree.nodes.new("ShaderNodeOutputMaterial").inputs["Surface"])
+    return material, shader
+
+
+def read(name: str, type_code: str) -> array:
+    with open(os.path.join(FOLDER, name), "rb") as file:
+        return array(type_code, file.read())
+
+
+def serve() -> None:
+    """Two threads notice that the parent has gone, even in mid-render and however it died."""
+    commands: queue.Queue[bytes] = queue.Queue()
+
+    def leave() -> None:
+        shutil.rmtree(FOLDER, ignore_errors=True)
+        os._exit(0)
+
+    def listen() -> None:
+        with open(0, "rb") as stdin:
+            for line in stdin:
+                commands.put(line)
+        leave()
+
+    def watch(parent: int) -> None:  # a fork of the parent can hold the pipe open
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        leave()
+
+    threading.Thread(target=listen, daemon=True).start()
+    threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
+    handlers: dict[str, Any] = {f.__name__: f for f in (has_denoiser, build_scene, load_mesh, render, render_mask)}
+    while True:
+        command, arguments = json.loads(commands.get())
+        os.write(1, f"\niebench-reply:{json.dumps(handlers[command](**arguments))}\n".encode())
+
+
+if __name__ == "__main__":
+    serve()
