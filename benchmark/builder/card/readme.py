@@ -1,0 +1,111 @@
+"""The dataset card."""
+
+import json
+
+from iebench.benchmark.builder.card.provenance import provenance
+from iebench.benchmark.shards import Manifest
+
+_MEMBERS = {
+    "cls": "integer label, an index into `classes` of `manifest.json`; -1 if unlabelled",
+    "json": "`synset`, `model`, `view`, the ten latents (0.0 where unused) and `quaternion`",
+    "mask.png": "8-bit grey: how much of each pixel the object covers",
+    "logp.npy": "float16 log-density of fixations over the pixels",
+}
+
+_POSES = """\
+## Poses
+
+Angles are radians. `R = Rz(rot_z) Ry(rot_y) Rx(rot_x)`, which is SciPy's `Rotation.from_euler("xyz", ...)`.
+The object is translated first and rotated second: `world = R (p + t)`, with +Z up. `quaternion` is (x, y, z, w),
+and w may be negative. The rotation from view 1 to view 2 is `R1.T @ R2`.
+
+"""
+
+
+def readme(manifest: Manifest) -> str:
+    about, splits = provenance(manifest), manifest.splits
+    # Hugging Face takes only letters, digits and underscores in the name of a split.
+    data_files = "".join(f'  - split: "{name.replace("-", "_")}"\n    path: "{name}/*.tar"\n' for name in splits)
+    counts = "".join(
+        f"| {name} | {n['objects']:,} | {n['samples']:,} | {n['shards']:,} |\n" for name, n in splits.items()
+    )
+    members = "".join(f"| `{name}` | {_describe(name, manifest)} |\n" for name in manifest.members)
+    failures = f"\n{len(manifest.failures):,} inputs were left out: see `failures.jsonl`.\n" * bool(manifest.failures)
+    recipe = "".join(f"    {line}\n" for line in json.dumps(manifest.recipe, indent=2).splitlines())
+    citations = "\n## Citations\n\n" * bool(about.citations) + "".join(f"- {text}\n" for text in about.citations)
+    return f"""\
+---
+pretty_name: {about.title}
+configs:
+- config_name: default
+  data_files:
+{data_files}---
+
+# {about.title}
+
+{about.summary} Format version {manifest.format_version}.
+
+![Preview](preview.jpg)
+
+| split | objects | samples | shards |
+|---|---|---|---|
+{counts}{failures}
+| member | content |
+|---|---|
+{members}
+{_loading(manifest)}
+{_POSES * manifest.has_latents}## Recipe
+
+{recipe}
+## Terms
+
+{about.terms}
+{citations}"""
+
+
+def _describe(member: str, manifest: Manifest) -> str:
+    if member != manifest.image_member:
+        return _MEMBERS.get(member, "kept from the source")
+    text = "the image"
+    if manifest.channel_order == "bgr":
+        text += ", **with red and blue exchanged** as in the published 3DIEBench files"
+    if manifest.kind == "saliency":
+        text += "; its alpha channel is the saliency map, `255 p / max p`, at least 1"
+    return text
+
+
+def _loading(manifest: Manifest) -> str:
+    split, image = next(iter(manifest.splits)), manifest.image_member
+    # Plain "rgb8" and "pil" would drop the fourth channel.
+    decoder = "rgba8" if manifest.kind == "saliency" else "rgb8"
+    variables = {image: "image", "cls": "label", "json": "fields"}
+    members = [member for member in variables if member in manifest.members]
+    names, quoted = ", ".join(variables[member] for member in members), ", ".join(f'"{member}"' for member in members)
+    comma = "," * (len(members) == 1)
+    stored = "red and blue exchanged, as stored" if manifest.channel_order == "bgr" else decoder[:-1].upper()
+    return f"""\
+## Loading
+
+Run these in this folder, or put its path in front. With `webdataset`:
+
+```python
+import glob, webdataset
+shards = sorted(glob.glob("{split}/*.tar"))
+samples = webdataset.WebDataset(shards, shardshuffle=False).decode("{decoder}").to_tuple({quoted})
+for {names}{comma} in samples:
+    print(image.shape)  # uint8 (height, width, channels): {stored}
+```
+
+With Hugging Face `datasets`:
+
+```python
+import datasets
+rows = datasets.load_dataset("webdataset", data_files="{split}/*.tar", split="train", streaming=True)
+for row in rows:
+    {names} = {", ".join(f'row["{member}"]' for member in members)}
+    print(image.size)  # a PIL image: {stored}
+```
+
+`iebench.benchmark.load(folder, split="{split}")` also checks every read, always gives true RGB, and with `views=2`
+draws pairs with their relative poses.
+"""
