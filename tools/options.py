@@ -28,6 +28,10 @@ Slurm = Annotated[
         metavar="KEY=VALUE", help="partition, account, time, memory, qos, constraint, gpus or jobs. Repeatable."
     ),
 ]
+Timeout = Annotated[
+    float | None,
+    typer.Option(min=0.1, help="Seconds after which the work on one object counts as hung. Default: by its size."),
+]
 
 
 def assignments(flag: str, values: Iterable[str] | None) -> dict[str, str]:
@@ -48,7 +52,8 @@ def execution(
     ray_address: str | None = None,
     slurm: list[str] | None = None,
     strict: bool = False,
+    timeout: float | None = None,
 ) -> "Execution":
     from iebench.benchmark.builder import Execution
 
-    return Execution(workers, executor, ray_address, assignments("--slurm", slurm), strict)
+    return Execution(workers, executor, ray_address, assignments("--slurm", slurm), strict, timeout)

@@ -26,13 +26,13 @@ def index_damage(folder: Path, manifest: Manifest) -> str | None:
     return damage_of(folder / INDEX, manifest.index["size"], manifest.index["sha256"])
 
 
-def verify(folder: Path, progress: Progress = no_progress) -> dict[str, str]:
-    """Read every byte, and return each damaged file's path with what is wrong."""
+def verify(folder: Path, progress: Progress = no_progress, sizes_only: bool = False) -> dict[str, str]:
+    """Read every byte, unless `sizes_only`, and return each damaged file's path with what is wrong."""
     manifest = Manifest.read(folder)
     found = {}
     progress(0, len(manifest.shards))
     for done, shard in enumerate(manifest.shards, start=1):
-        found[shard.path] = damage_of(folder / shard.path, shard.size, shard.sha256)
+        found[shard.path] = damage_of(folder / shard.path, shard.size, None if sizes_only else shard.sha256)
         progress(done, len(manifest.shards))
     found[INDEX] = index_damage(folder, manifest)
     return {path: damage for path, damage in found.items() if damage}
