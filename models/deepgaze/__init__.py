@@ -1,0 +1,1 @@
+"""DeepGaze IIE on library backbones. `iebench.models.saliency` is the way in."""

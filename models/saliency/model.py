@@ -1,0 +1,118 @@
+"""Images of any size to log-densities, with whichever model the settings name."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from iebench.benchmark.errors import InputError
+from iebench.models.saliency.centerbias import centerbias, read_template
+from iebench.models.saliency.densities import resize
+from iebench.models.saliency.official_files import with_files
+from iebench.models.saliency.settings import SaliencySettings
+from iebench.models.saliency.spectral import spectral_log_density
+
+logger = logging.getLogger(__name__)
+
+_DEFAULTS = SaliencySettings()
+# What PyTorch says on CUDA, MPS and a CPU, and what ONNX Runtime says. They share no type of error.
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate memory", "bad_alloc")
+
+
+class SaliencyModel:
+    """Call it on a list of (H, W, 3) uint8 images for a float32 log-density of each.
+
+    Images of one shape go through the network in batches, and a batch that does not fit in memory is halved.
+    """
+
+    def __init__(self, settings: SaliencySettings = _DEFAULTS, device: str = "cpu", batch_size: int = 4) -> None:
+        if batch_size < 1:
+            raise InputError(f"The batch size must be at least 1, not {batch_size}.")
+        self.settings = with_files(settings)
+        self.batch_size = batch_size
+        self._template = read_template(self.settings.centerbias)
+        self._network = _load_network(self.settings, device) if settings.is_deepgaze else None
+
+    @property
+    def runtime(self) -> str:
+        """The library that does the arithmetic."""
+        return self._network.runtime if self._network else "numpy"
+
+    def __call__(
+        self, images: Sequence[NDArray[np.uint8]], shapes: Sequence[tuple[int, int]] | None = None
+    ) -> list[NDArray[np.float32]]:
+        """`shapes` are the (rows, columns) of the maps; by default those of the images."""
+        for image in images:
+            # Floats in 0..1 would look almost black to DeepGaze, and raise nothing.
+            if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,)):
+                found = f"{image.dtype} of shape {image.shape}" if hasattr(image, "dtype") else type(image).__name__
+                raise InputError(f"Saliency takes a list of uint8 arrays of shape (H, W, 3) in 0..255, not {found}.")
+        shapes = shapes or [image.shape[:2] for image in images]
+        if self._network is None:
+            coarse = [spectral_log_density(image) for image in images]
+            return [
+                resize(logp + centerbias(self._template, logp.shape), shape)
+                for logp, shape in zip(coarse, shapes, strict=True)
+            ]
+        groups = defaultdict(list)
+        for position, image in enumerate(images):
+            groups[self.settings.working_shape(*image.shape[:2])].append(position)
+        maps = {}
+        for working_shape, waiting in groups.items():
+            while waiting:
+                batch = self._largest_batch([images[position] for position in waiting], working_shape)
+                for position, logp in zip(waiting, batch, strict=False):
+                    maps[position] = resize(logp, shapes[position])
+                waiting = waiting[len(batch) :]
+        return [maps[position] for position in range(len(images))]
+
+    def _largest_batch(self, images: list[NDArray[np.uint8]], shape: tuple[int, int]) -> NDArray[np.float32]:
+        """The maps of as many of the first images as fit."""
+        while True:
+            batch = images[: self.batch_size]
+            try:
+                return self._run(batch, shape)
+            except Exception as error:
+                if not isinstance(error, MemoryError) and not any(t in str(error).lower() for t in _OUT_OF_MEMORY):
+                    raise
+                if len(batch) == 1:
+                    raise InputError(
+                        f"One image of {shape[0]} x {shape[1]} does not fit in memory. Lower --workers or --work-size."
+                    ) from error
+            self.batch_size = len(batch) // 2
+            logger.warning("A batch of %d does not fit in memory; going on with %d.", len(batch), self.batch_size)
+
+    def _run(self, images: list[NDArray[np.uint8]], shape: tuple[int, int]) -> NDArray[np.float32]:
+        import torch
+
+        assert self._network is not None
+        enlarged = [Image.fromarray(image).resize(shape[::-1], Image.Resampling.BILINEAR) for image in images]
+        pixels = torch.from_numpy(np.stack([np.asarray(image) for image in enlarged])).permute(0, 3, 1, 2)
+        bias = torch.from_numpy(centerbias(self._template, shape))
+        logp = self._network(pixels / 255 if self.settings.as_published else pixels, bias).cpu().numpy()
+        if not np.isfinite(logp).all():
+            raise InputError(
+                f"DeepGaze overflowed in {self.settings.precision}. Use --precision float32, and check that "
+                f"{self.settings.weights} is the official checkpoint."
+            )
+        return logp
+
+
+def _load_network(settings: SaliencySettings, device: str) -> Any:
+    """Imported late: the spectral model does without PyTorch."""
+    from iebench.models.deepgaze.checkpoint import read_checkpoint
+    from iebench.models.deepgaze.network import DeepGaze
+    from iebench.models.deepgaze.runtimes import release_memory
+    from iebench.models.deepgaze.upstream import UpstreamDeepGaze
+
+    weights = Path(str(settings.weights))
+    if settings.model == "deepgaze2e-upstream":
+        return UpstreamDeepGaze(read_checkpoint(weights), device)
+    network = DeepGaze(read_checkpoint(weights), device, settings.precision)
+    release_memory()
+    return network

@@ -1,0 +1,47 @@
+"""Everything that decides a saliency map, apart from the image."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from iebench.benchmark.errors import InputError, choose
+
+MODELS = ("deepgaze2e", "deepgaze2e-upstream", "spectral")
+PRECISIONS = ("float32", "float16", "bfloat16")
+UNIFORM = "uniform"
+MIN_SIDE = 128
+MAX_WORK_SIZE = 2048
+
+
+@dataclass(frozen=True)
+class SaliencySettings:
+    """DeepGaze's `weights` and `centerbias` default to the official files, downloaded once to the user's cache.
+
+    `centerbias` is a `.npy` log-density or "uniform". `as_published` feeds the network 0..1 in place of 0..255,
+    as seq-JEPA's script does.
+    """
+
+    model: str = "deepgaze2e"
+    weights: Path | str | None = None
+    centerbias: Path | str | None = None
+    work_size: int = 512
+    as_published: bool = False
+    precision: str = "float32"
+
+    def __post_init__(self) -> None:
+        choose("saliency model", self.model, MODELS)
+        choose("precision", self.precision, PRECISIONS)
+        if not MIN_SIDE <= self.work_size <= MAX_WORK_SIZE:
+            raise InputError(f"--work-size must be from {MIN_SIDE} to {MAX_WORK_SIZE}, not {self.work_size}.")
+        if not self.is_deepgaze and (self.weights or self.as_published):
+            raise InputError("--weights and --as-published are for DeepGaze. Leave them out with --model spectral.")
+        if self.precision != "float32" and self.model != "deepgaze2e":
+            raise InputError(f"--precision is for --model deepgaze2e. Leave it out with --model {self.model}.")
+
+    @property
+    def is_deepgaze(self) -> bool:
+        return self.model != "spectral"
+
+    def working_shape(self, height: int, width: int) -> tuple[int, int]:
+        """What DeepGaze sees: the longer side at `work_size`, and the other stretched if it would be too short."""
+        scale = self.work_size / max(height, width)
+        return max(MIN_SIDE, round(height * scale)), max(MIN_SIDE, round(width * scale))
