@@ -1,0 +1,128 @@
+"""Ray and Slurm give the bytes of a local run."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from faults import FaultyProducer, build_command, files_of, read_journal, wait_until
+from synthetic import synthetic_plan
+
+from iebench.benchmark.builder import Execution, build
+from iebench.benchmark.errors import InputError
+
+TESTS = str(Path(__file__).parents[1])
+
+
+@pytest.fixture
+def two_ray_nodes(monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback only
+    monkeypatch.setenv("PYTHONPATH", TESTS)
+    cluster = pytest.importorskip("ray.cluster_utils").Cluster
+    monkeypatch.setattr("ray.cluster_utils.cluster_not_supported", False)
+    node = {"num_cpus": 1, "object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
+    cluster = cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+    try:
+        yield cluster, cluster.add_node(**node)
+    finally:
+        cluster.shutdown()
+
+
+def test_ray_survives_the_loss_of_a_node(tmp_path, two_ray_nodes, synthetic_dataset):
+    import psutil
+
+    (cluster, second), journal = two_ray_nodes, tmp_path / "journal"
+    raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
+    driver = subprocess.Popen(build_command(tmp_path / "out", journal, "", "ray", cluster.address, delay=0.3))
+
+    def second_node_is_rendering():
+        assert driver.poll() is None
+        return any(
+            pid in {child.pid for child in raylet.children(recursive=True)} for _, pid in read_journal(journal)[-1:]
+        )
+
+    wait_until(second_node_is_rendering)
+    for process in [raylet, *raylet.children()]:
+        process.kill()
+    assert driver.wait(240) == 0
+    assert len(read_journal(journal)) <= 24 + 1
+    assert files_of(tmp_path / "out") == files_of(synthetic_dataset)
+
+
+def test_an_absent_ray_cluster_is_reported_at_once(tmp_path, cli, unused_port):
+    pytest.importorskip("ray")
+    with pytest.raises(InputError, match="No Ray cluster answers"):
+        build(synthetic_plan(), FaultyProducer(), tmp_path, Execution(1, "ray", f"127.0.0.1:{unused_port}"))
+
+
+@pytest.fixture
+def unused_port():
+    import socket
+
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+# Runs each job of the array from submitit's real script. The first is killed in mid-run and started again.
+SBATCH = """#!/bin/bash
+cp "$1" "$(dirname "$0")/script"
+last=$(sed -n 's/^#SBATCH --array=0-\\([0-9]*\\).*/\\1/p' "$1")
+export SLURM_ARRAY_JOB_ID=7 SLURM_JOB_ID=7 SLURM_NTASKS=1 SLURM_JOB_NUM_NODES=1
+script="$(dirname "$0")/script"
+(
+  SLURM_ARRAY_TASK_ID=0 setsid bash "$script" & first=$!
+  until [ "$(cat "$JOURNAL" | wc -l)" -ge 3 ]; do sleep 0.02; done
+  kill -KILL -- -$first
+  for task in $(seq 0 "$last"); do SLURM_ARRAY_TASK_ID=$task bash "$script"; done
+) >/dev/null 2>&1 &
+echo "Submitted batch job 7"
+"""
+SRUN = f'#!/bin/bash\nwhile [ "$1" != "{sys.executable}" ]; do shift; done\nexec "$@"\n'
+
+
+def test_a_slurm_array_carries_the_settings_and_is_safe_under_requeueing(tmp_path, monkeypatch, synthetic_dataset):
+    pytest.importorskip("submitit")
+    for name, script in [
+        ("sbatch", SBATCH),
+        ("srun", SRUN),
+        ("squeue", "#!/bin/sh\necho 7_0 7_1"),
+        ("scancel", "#!/bin/sh"),
+    ]:
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", TESTS)
+    monkeypatch.setenv("JOURNAL", str(tmp_path / "journal"))
+    settings = {"partition": "cpu", "account": "lab", "time": "1-02:30", "memory": "8GB", "jobs": "2"}
+    producer = FaultyProducer(journal=str(tmp_path / "journal"), delay=0.05)
+    build(synthetic_plan(), producer, tmp_path / "out", Execution(1, "slurm", slurm=settings))
+    options = ["partition=cpu", "account=lab", "time=1590", "mem=8G", "cpus-per-task=1", "array=0-1%2"]
+    assert {f"#SBATCH --{option}" for option in options} <= set((tmp_path / "script").read_text().splitlines())
+    assert len(read_journal(tmp_path / "journal")) <= 24 + 1
+    assert files_of(tmp_path / "out") == files_of(synthetic_dataset)
+
+
+@pytest.mark.parametrize("settings", [{"partiton": "cpu"}, {"time": "soon"}, {"account": "a\nrm -r ~"}])
+def test_wrong_slurm_settings_are_refused(tmp_path, settings):
+    with pytest.raises(InputError, match="--slurm"):
+        build(synthetic_plan(), FaultyProducer(), tmp_path, Execution(1, "slurm", slurm=settings))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("sbatch"), reason="needs a running Slurm")
+def test_a_real_slurm_with_a_requeued_job(tmp_path, monkeypatch, synthetic_dataset):
+    import psutil
+
+    monkeypatch.setenv("PYTHONPATH", TESTS)
+    journal = tmp_path / "journal"
+    driver = subprocess.Popen(build_command(tmp_path / "out", journal, "", "slurm", delay=1))
+    wait_until(lambda: len(read_journal(journal)) >= 3)
+    job = psutil.Process(read_journal(journal)[-1][1]).environ()
+    name = f"{job['SLURM_ARRAY_JOB_ID']}_{job['SLURM_ARRAY_TASK_ID']}"
+    subprocess.run(["scontrol", "requeue", name], check=True)
+    assert driver.wait(600) == 0
+    assert files_of(tmp_path / "out") == files_of(synthetic_dataset)

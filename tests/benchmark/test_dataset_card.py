@@ -1,0 +1,88 @@
+"""The card's own lines read the dataset, in a process that cannot import iebench."""
+
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from synthetic import SyntheticProducer, build_synthetic, picture, synthetic_plan
+
+from iebench.benchmark.builder import Execution, build
+from iebench.benchmark.images import encode_image
+from iebench.benchmark.shards import ShardReader
+
+# Each block's `print` is called once a sample, and hands over the loop's variables.
+RUN_BLOCKS = """
+import json, os, sys
+sys.modules["iebench"] = None
+import numpy as np
+found = []
+for folder, block in json.load(sys.stdin):
+    os.chdir(folder)
+    rows, scope = [], {}
+    scope["print"] = lambda shape: rows.append([np.asarray(scope["image"]).tolist(), scope["label"], scope["fields"]])
+    exec(block, scope)
+    found.append(rows)
+json.dump(found, sys.stdout)
+"""
+
+
+class WithSaliency(SyntheticProducer):
+    def _sample(self, item, view, latents):
+        sample = super()._sample(item, view, latents)
+        alpha = np.resize(np.array([1, 2, 64, 255], np.uint8), (self.size, self.size))
+        logp = io.BytesIO()
+        np.save(logp, np.log(alpha / alpha.sum()).astype(np.float16))
+        png = encode_image(np.dstack([picture(item.label, latents, self.size), alpha]), "png")
+        return sample._replace(members={**sample.members, "png": png, "logp.npy": logp.getvalue()})
+
+
+@pytest.fixture(scope="module")
+def datasets(tmp_path_factory):
+    from dataclasses import replace
+
+    scenes, saliency = tmp_path_factory.mktemp("scenes"), tmp_path_factory.mktemp("saliency")
+    build_synthetic(scenes, image_format="jpg", preset="3diebench")
+    build(replace(synthetic_plan(), kind="saliency"), WithSaliency(), saliency, Execution(workers=0))
+    return scenes, saliency
+
+
+def test_the_cards_code_reads_every_sample_without_iebench(datasets, tmp_path):
+    pytest.importorskip("datasets")
+    jobs = [
+        (str(folder), block)
+        for folder in datasets
+        for block in re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    ]
+    assert [len(block.splitlines()) for _, block in jobs] == [5] * 4
+    offline = {**os.environ, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    ran = subprocess.run(
+        [sys.executable, "-c", RUN_BLOCKS], input=json.dumps(jobs), env=offline, text=True, capture_output=True
+    )
+    assert ran.returncode == 0, ran.stderr
+    for (folder, _), rows in zip(jobs, json.loads(ran.stdout), strict=True):
+        reader = ShardReader(folder)
+        assert len(rows) == len(reader.index.rows("train")) == 18 * 6
+        for row, (image, label, fields) in enumerate(rows):
+            np.testing.assert_array_equal(image, reader.image(row))
+            assert (label, fields) == (reader.index.label[row], json.loads(reader.read(row, "json")))
+
+
+def test_croissant_validates_and_leads_to_the_samples(datasets, tmp_path, monkeypatch):
+    monkeypatch.setenv("CROISSANT_CACHE", str(tmp_path))
+    mlcroissant = pytest.importorskip("mlcroissant")
+    for folder in datasets:
+        described, reader = mlcroissant.Dataset(folder / "croissant.json"), ShardReader(folder)
+        assert not described.metadata.issues.errors
+        labels = [record["val-cls/content"] for record in described.records("val-cls")]
+        assert sorted(labels) == sorted(reader.index.label[reader.index.rows("val")])
+
+
+def test_the_preview_shows_the_dataset(datasets):
+    preview, reader = np.asarray(Image.open(datasets[1] / "preview.jpg")), ShardReader(datasets[1])
+    np.testing.assert_allclose(preview[:128, :128].mean((0, 1)), reader.image(0)[..., :3].mean((0, 1)), atol=2)
