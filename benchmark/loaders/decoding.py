@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
-from iebench.benchmark.images import as_rgb
+from iebench.benchmark.errors import InputError
+from iebench.benchmark.images import MAX_IMAGE_PIXELS, as_rgb
 from iebench.benchmark.shards import Manifest
 
 Size = tuple[int, int]
@@ -14,9 +15,14 @@ Size = tuple[int, int]
 
 
 def _open(content: bytes) -> Image.Image:
-    # `Image.open` would first search its plugins, and leave the file to be read in small pieces.
+    # `Image.open` would first search its plugins.
     reader = JpegImagePlugin.JpegImageFile if content.startswith(b"\xff\xd8") else PngImagePlugin.PngImageFile
-    return reader(io.BytesIO(content))
+    image = reader(io.BytesIO(content))
+    if image.width * image.height > MAX_IMAGE_PIXELS:
+        raise InputError(
+            f"The dataset has an image of more than {MAX_IMAGE_PIXELS:,} pixels, which iebench never stores."
+        )
+    return image
 
 
 def _resized(image: Image.Image, size: Size | None) -> Image.Image:

@@ -106,7 +106,7 @@ def walk_tar(
                 cast(Any, archive).members.clear()  # tarfile would keep all five million headers
                 name = _checked_name(path, member.name, member.size, largest)
                 _check_expansion(path, member.offset_data + member.size)
-                progress(file.tell(), total)
+                progress(min(file.tell(), total - 1), total)
                 if member.issym() or member.islnk():
                     _check_link(path, name, member.linkname, relative=member.issym())
                     yield name, Place(0, method=LINK), iter(())
@@ -165,7 +165,7 @@ def _damaged(what: Path | str, cause: object) -> InputError:
 def _check_expansion(path: Path, unpacked: int) -> None:
     if unpacked > ALWAYS_ALLOWED_BYTES and unpacked > MAX_EXPANSION * path.stat().st_size:
         raise InputError(
-            f"{path} unpacks to more than {MAX_EXPANSION} times its size. If you trust it, unpack it and give the folder."
+            f"{path} unpacks to more than {MAX_EXPANSION} times its size. If you trust it, give it unpacked."
         )
 
 

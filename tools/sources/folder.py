@@ -69,6 +69,10 @@ class ImageFolderSource:
         """The file's bytes."""
         return self._tree.read(*item.source)
 
+    def size_of(self, item: Item) -> int:
+        """The file's length in bytes."""
+        return item.source[1].size
+
     def pixels(self, item: Item) -> NDArray[np.uint8]:
         return as_rgb(open_image(self.content(item), item.model))
 
