@@ -24,6 +24,7 @@ def _as_list(value: Any) -> Any:
 
 
 Count = Annotated[int, BeforeValidator(_refuse_booleans), Field(ge=1)]
+Whole = Annotated[int, BeforeValidator(_refuse_booleans), Field(ge=0)]
 Positive = Annotated[float, BeforeValidator(_refuse_booleans), Field(gt=0)]
 Weight = Annotated[float, BeforeValidator(_refuse_booleans), Field(ge=0)]
 Share = Annotated[Weight, Field(le=1)]

@@ -49,6 +49,8 @@ class Method(nn.Module):
     Options: ClassVar[type[Options]] = Options
     title: ClassVar[str] = ""
     """Its name in tables."""
+    recipe: ClassVar[str] = "sie"
+    """Its default recipe on rendered views."""
     uses_action: ClassVar[bool] = False
     """Whether it cannot do without an action."""
     released_names: ClassVar[Mapping[str, str]] = {}
@@ -95,8 +97,8 @@ class Method(nn.Module):
         """Called after each optimiser step with the share of the epochs that are complete."""
 
     def required_changes(self) -> list[str]:
-        """The changes between views that the dataset must have."""
-        return self.setup.action.changes
+        """The keys of `Batch.changes` that it reads, so that a dataset without them is refused."""
+        return []
 
     def represent(self, batch: Batch) -> list[Tensor]:
         """Each view's representation, from a pass of its own, so that batch-norm statistics are per view."""

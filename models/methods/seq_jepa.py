@@ -27,6 +27,7 @@ from iebench.models.networks.moving_average import follow, frozen_copy, momentum
 
 class SeqJEPA(Method):
     title = "seq-JEPA"
+    recipe = "seqjepa2025"
     released_names = {
         "encoder.": "backbone.",
         "target_encoder.": "target_backbone.",

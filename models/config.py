@@ -1,0 +1,82 @@
+"""The settings of a run that all methods share, and the networks that they describe."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, ValidationError
+
+from iebench.benchmark.errors import InputError
+from iebench.benchmark.loaders.saccades import SaccadePolicy
+from iebench.models.actions import Action, Mode
+from iebench.models.backbones import Backbone, build_backbone
+from iebench.models.methods import Method, Setup
+from iebench.models.options import Count, Options, Positive, Weight, Whole
+
+Settings = TypeVar("Settings", bound=Options)
+
+
+class Config(Options):
+    """Everything but a method's own options that decides the weights. The defaults are the recipe `sie`."""
+
+    recipe: str = "sie"
+    mode: Mode = "poses"
+    action: str = "rotation"
+    split: str = "train"
+    seed: Whole = 0
+    image_size: Annotated[Count, Field(ge=8, le=4096)] = 256
+    saliency: bool = True
+    inhibition: bool = True
+
+    backbone: str = "sie"
+    backbone_channels: Annotated[Count, Field(le=512)] = 64
+    backbone_blocks: Annotated[Count, Field(le=64)] = 2
+    head_scale: Annotated[Positive, Field(le=8)] = 1.0
+
+    epochs: Annotated[Count, Field(le=1_000_000)] = 2000
+    batch_size: Annotated[Count, Field(ge=2)] = 1024
+    optimiser: Literal["adam", "adamw"] = "adam"
+    lr: Positive = 1e-3
+    schedule: Literal["constant", "cosine"] = "constant"
+    final_lr: Weight = 0.0
+    warmup_epochs: Whole = 0
+    warmup_lr: Weight = 0.0
+    weight_decay: Weight = 1e-6
+    decay_vectors: bool = True
+    precision: Literal["float32", "float16", "bfloat16"] = "float16"
+
+    @property
+    def input_size(self) -> int:
+        """The side of what the backbone sees: a saccade's patch is a third of the image."""
+        return self.image_size // 3 if self.mode == "saccades" else self.image_size
+
+    @property
+    def saccades(self) -> SaccadePolicy:
+        return SaccadePolicy(self.saliency, self.inhibition)
+
+    def build_backbone(self) -> Backbone:
+        return build_backbone(self.backbone, self.input_size, self.backbone_channels, self.backbone_blocks)
+
+    def build_method(self, kind: type[Method], options: Options, classes: int) -> Method:
+        return kind(self.build_backbone(), Setup(self.mode, Action(self.action), self.input_size, classes), options)
+
+
+def check_keys(kind: type[Method], values: Mapping[str, Any]) -> None:
+    if shared := sorted(set(Config.model_fields) & set(kind.Options.model_fields)):
+        raise InputError(f"The options of {kind.__name__} reuse the general setting {shared[0]!r}. Rename that one.")
+    known = [*Config.model_fields, *kind.Options.model_fields]
+    for key in values:
+        if key not in known:
+            near = difflib.get_close_matches(str(key), known, n=1)
+            hint = f" Did you mean {near[0]!r}?" if near else ""
+            raise InputError(f"Unknown setting {key!r}.{hint} Choose from: {', '.join(known)}.")
+
+
+def parse(model: type[Settings], values: Mapping[str, Any]) -> Settings:
+    """Validate those of `values` that `model` declares."""
+    try:
+        return model(**{key: value for key, value in values.items() if key in model.model_fields})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = fault["loc"][0] if fault["loc"] else "the settings"
+        raise InputError(f"Bad value {values.get(str(key))!r} for {key}: {fault['msg']}.") from None

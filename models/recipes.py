@@ -1,0 +1,69 @@
+"""The three published recipes, and how they combine with a method's values and the user's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from iebench.benchmark.errors import choose
+from iebench.benchmark.protocols.encoder import Preprocessing
+from iebench.benchmark.shards import Manifest
+from iebench.models.actions import DEFAULT_ACTIONS, Action, Mode, mode_of
+from iebench.models.config import Config, check_keys, parse
+from iebench.models.methods import Method
+from iebench.models.options import Options
+
+_SEQ_JEPA = {
+    **{"backbone": "tv", "image_size": 128, "epochs": 1000, "batch_size": 512, "precision": "float32"},
+    **{"optimiser": "adamw", "schedule": "cosine", "warmup_epochs": 20},
+}
+RECIPES: dict[str, dict[str, Any]] = {
+    "sie": {},
+    "seqjepa2024": {**_SEQ_JEPA, "lr": 1e-3, "warmup_lr": 1e-4, "final_lr": 1e-6, "weight_decay": 0.01},
+    "seqjepa2025": {
+        **_SEQ_JEPA,
+        **{"lr": 4e-4, "warmup_lr": 1e-5, "final_lr": 1e-5, "weight_decay": 1e-3, "decay_vectors": False},
+    },
+}
+_MODES: dict[str, Mode] = {"scenes": "poses", "images": "augmentations", "saliency": "saccades"}
+_STL10_SIDE = 96
+
+
+def preprocessing_for(manifest: Manifest, size: int) -> Preprocessing:
+    if manifest.has_latents:
+        # The published constants, reversed: they were measured on files with red and blue exchanged.
+        return Preprocessing(size, (0.5060, 0.5037, 0.5016), (0.0969, 0.0999, 0.1030))
+    return Preprocessing(size, (0.4467, 0.4398, 0.4066), (0.2241, 0.2215, 0.2239))
+
+
+def resolve(
+    kind: type[Method], manifest: Manifest, stored_size: int, given: Mapping[str, Any]
+) -> tuple[Config, Options]:
+    """The user's values, over the method's, over the recipe's. `stored_size` is the side of the dataset's images."""
+    check_keys(kind, given)
+    asked = parse(Config, given)
+    chosen = {**given, **asked.model_dump(exclude_unset=True)}
+
+    changes = Action(chosen.get("action", "none")).changes
+    mode = chosen.setdefault("mode", mode_of(changes[0]) if changes else _MODES[manifest.kind])
+    chosen.setdefault("action", DEFAULT_ACTIONS[mode])
+    usual = kind.recipe if mode == "poses" else "seqjepa2025"
+    recipe = choose("recipe", chosen.setdefault("recipe", usual), RECIPES)
+
+    values = {**Config().model_dump(), **RECIPES[recipe]}
+    values["split"] = "unlabeled" if "unlabeled" in manifest.splits else "train"
+    if not manifest.has_latents:
+        values["image_size"] = _STL10_SIDE
+    if mode == "saccades" and recipe != "sie":
+        values.update(backbone="tv-small", epochs=2000 if recipe == "seqjepa2025" else 1000)
+    own = kind.defaults(recipe, chosen)
+    check_keys(kind, own)
+    values.update(own)
+
+    # Enlarging images only costs time, and a short run should not end before its warm-up does.
+    values["image_size"] = min(values["image_size"], stored_size)
+    values["warmup_epochs"] = min(values["warmup_epochs"], chosen.get("epochs", values["epochs"]) // 10)
+    for rate in ("warmup_lr", "final_lr"):
+        values[rate] = min(values[rate], chosen.get("lr", values["lr"]))
+    config = parse(Config, {**values, **chosen})
+    if config.head_scale != 1:
+        values.update(parse(kind.Options, {**values, **chosen}).scaled_widths(config.head_scale))
+    return config, parse(kind.Options, {**values, **chosen})

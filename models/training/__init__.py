@@ -1,0 +1,5 @@
+"""Training on PyTorch Lightning.
+
+The whole run is one sequence of steps, and everything random is a function of (seed, step). So a resumed run needs
+no generator's state, and an epoch boundary costs nothing.
+"""

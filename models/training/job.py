@@ -1,0 +1,135 @@
+"""A method, a dataset and their settings, checked against each other before anything is trained."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from iebench.benchmark.errors import InputError
+from iebench.benchmark.latents import COLOUR, LATENT_NAMES, ROTATION, TRANSLATION, seeded_digest
+from iebench.benchmark.protocols.encoder import Preprocessing
+from iebench.benchmark.shards import ShardReader
+from iebench.models.actions import mode_of
+from iebench.models.config import Config
+from iebench.models.methods import Method
+from iebench.models.methods.lookup import find_method
+from iebench.models.recipes import preprocessing_for, resolve
+
+_FACTORS = {"rotation": ROTATION, "translation": TRANSLATION, "base-translation": TRANSLATION, "colour": COLOUR}
+_SMALLEST_PATCH = 4
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    method: Method
+    config: Config
+    reader: ShardReader
+    preprocessing: Preprocessing
+
+    @property
+    def title(self) -> str:
+        return self.method.title or type(self.method).__name__
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {**self.config.model_dump(mode="json"), **self.method.options.model_dump(mode="json")}
+
+    @property
+    def objects(self) -> range:
+        return self.reader.index.objects(self.config.split)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return len(self.objects) // self.config.batch_size
+
+    @property
+    def total_steps(self) -> int:
+        return self.config.epochs * self.steps_per_epoch
+
+    def describe_dataset(self) -> dict[str, Any]:
+        manifest = self.reader.manifest
+        return {
+            "path": str(self.reader.folder.resolve()),
+            "fingerprint": manifest.fingerprint,
+            "kind": manifest.kind,
+            "classes": list(manifest.classes),
+            "objects": len(self.objects),
+        }
+
+
+def seed_for(*purpose: str | int) -> int:
+    return int.from_bytes(seeded_digest(7, *purpose), "little")
+
+
+def plan_job(method: str, data: str | Path, given: Mapping[str, Any]) -> Job:
+    name, kind = find_method(method)
+    if "://" in str(data):
+        raise InputError(f"Training reads at random, so it needs a local dataset, not {data}. Copy the folder here.")
+    reader = ShardReader(data)
+    config, options = resolve(kind, reader.manifest, min(reader.image(0).shape[:2]), given)
+    _check_mode(config, reader, data)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed_for("weights", config.seed))
+        network = config.build_method(kind, options, len(reader.manifest.classes))
+    job = Job(name, network, config, reader, preprocessing_for(reader.manifest, config.image_size))
+    # A method that can do without an action is not held to the default one.
+    asked = network.setup.action.changes if "action" in given or network.uses_action else []
+    for change in [*asked, *network.required_changes()]:
+        _check_change(change, job, data)
+    _check_samples(job, data)
+    return job
+
+
+def _check_mode(config: Config, reader: ShardReader, data: str | Path) -> None:
+    if config.mode == "saccades" and config.saliency and reader.manifest.kind != "saliency":
+        raise InputError(
+            f"Saccades follow a saliency map, and {data} has none. Add one with `iebench saliency shards {data}`, "
+            "or draw fixations uniformly with --set saliency=false."
+        )
+    if config.mode == "poses" and not reader.manifest.has_latents:
+        raise InputError(
+            f"{data} holds plain images, with no poses. Use a dataset of `iebench render`, or no --action."
+        )
+    if config.mode != "saccades" and not (config.saliency and config.inhibition):
+        raise InputError(f"`saliency` and `inhibition` apply to saccades, but this run is on {config.mode}.")
+    if config.input_size < _SMALLEST_PATCH:
+        raise InputError(f"A patch is a third of the image. Give an --image-size of at least {3 * _SMALLEST_PATCH}.")
+
+
+def _check_change(change: str, job: Job, data: str | Path) -> None:
+    if mode_of(change) != job.config.mode:
+        raise InputError(
+            f"A {change} is a change between {mode_of(change)}, but this run is on {job.config.mode}. "
+            "Choose an --action, a target and a dataset of one kind."
+        )
+    if change in _FACTORS and not set(LATENT_NAMES[_FACTORS[change]]) & set(job.reader.manifest.factors):
+        raise InputError(
+            f"The views of {data} do not differ in {change}. "
+            "Render with --preset 3diebench-t and leave that factor free, or choose another --action or target."
+        )
+
+
+def _check_samples(job: Job, data: str | Path) -> None:
+    config, index, objects = job.config, job.reader.index, job.objects
+    if config.batch_size > len(objects):
+        raise InputError(
+            f"A batch of {config.batch_size:,} is larger than the {len(objects):,} objects in the {config.split} split "
+            f"of {data}. " + (f"Give --batch-size {len(objects)} or less." if len(objects) > 1 else "Add objects.")
+        )
+    rows = slice(objects.start, objects.stop)
+    fewest = int(index.object_views[rows].min())
+    if config.mode == "poses" and fewest < job.method.views:
+        shorter = f", or --set observations={fewest - 1}" if "observations" in job.settings and fewest > 1 else ""
+        raise InputError(
+            f"{job.title} needs {job.method.views} distinct views of an object, and {data} has objects with {fewest}. "
+            f"Render with more --views{shorter}."
+        )
+    if job.method.needs_labels and (missing := np.count_nonzero(index.object_label[rows] < 0)):
+        raise InputError(
+            f"{job.title} needs class labels, and {missing:,} objects in the {config.split} split of {data} have none. "
+            "Choose a labelled split with --set split=NAME, or another target."
+        )

@@ -1,0 +1,41 @@
+"""The optimiser and its learning rate."""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from iebench.models.config import Config
+
+
+def build_optimiser(method: nn.Module, config: Config) -> torch.optim.Optimizer:
+    trained = [weights for weights in method.parameters() if weights.requires_grad]
+    groups = [
+        {"params": [weights for weights in trained if weights.ndim > 1]},
+        {"params": [weights for weights in trained if weights.ndim <= 1]},
+    ]
+    kind = torch.optim.AdamW if config.optimiser == "adamw" else torch.optim.Adam
+    optimiser = kind(groups, config.lr, weight_decay=config.weight_decay, fused=trained[0].device.type != "mps")
+    if not config.decay_vectors:
+        optimiser.param_groups[1]["weight_decay"] = 0.0
+    return optimiser
+
+
+def restore_optimiser(optimiser: torch.optim.Optimizer, moments: dict[int, Any]) -> None:
+    """Load the `state` of an earlier `state_dict`, which may come from another kind of device."""
+    optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
+    for weights, state in optimiser.state.items():
+        for name in ("exp_avg", "exp_avg_sq"):
+            # A fused step walks the memory of weights and moments together, so their layouts must agree.
+            state[name] = torch.empty_like(weights).copy_(state[name])
+
+
+def learning_rate(config: Config, epoch: int) -> float:
+    """Constant within an epoch: a linear warm-up, then constant or half a cosine."""
+    if epoch < config.warmup_epochs:
+        return config.warmup_lr + (config.lr - config.warmup_lr) * epoch / config.warmup_epochs
+    if config.schedule == "constant":
+        return config.lr
+    progress = (epoch - config.warmup_epochs) / (config.epochs - config.warmup_epochs)
+    return config.final_lr + (config.lr - config.final_lr) * (1 + math.cos(math.pi * progress)) / 2

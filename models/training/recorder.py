@@ -1,0 +1,122 @@
+"""Rank 0's record of a run: the logs, the online probe and the checkpoint."""
+
+import logging
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning_utilities import apply_to_collection
+from torch import Tensor
+
+from iebench.models.checkpoints.format import FORMAT, FORMAT_VERSION, Checkpoint, write_checkpoint
+from iebench.models.methods import Batch
+from iebench.models.training.folder import CHECKPOINT
+from iebench.models.training.logs import Logs
+from iebench.models.training.module import TrainingModule
+from iebench.models.training.monitor import EpochMeans, OnlineProbe, collapse_measures
+from iebench.models.training.optimisation import learning_rate
+
+logger = logging.getLogger(__name__)
+
+_WORK_PER_SAVE = 30
+"""An epoch's end is saved once training has taken this many times as long as the last save."""
+_LONGEST_UNSAVED_SECONDS = 600.0
+_SECONDS_BETWEEN_NOTICES = 30.0
+
+
+class Recorder:
+    def __init__(self, module: TrainingModule, folder: Path, earlier: dict[str, Any]) -> None:
+        self.module, self.job, self.folder = module, module.job, folder
+        self.logs = Logs(folder, earlier.get("history", []))
+        self.means = EpochMeans(earlier.get("means"))
+        self.probe: OnlineProbe | None = None
+        self._earlier_probe = earlier.get("probe")
+        self._stepped = self._saved = self._noticed = time.monotonic()
+        self._save_seconds = 0.0
+
+    def record(self, outputs: dict[str, Any], batch: Batch, labelled: Batch | None) -> None:
+        """Call after each step."""
+        features = outputs["features"]
+        for name, value in {"loss": outputs["loss"], **outputs["terms"], **collapse_measures(features)}.items():
+            self.means.add(name, value.float())
+        if labelled is None:
+            self._probe(features, batch.labels)
+        else:
+            self._probe(self._features_of(labelled), labelled.labels)
+        now = time.monotonic()
+        self.means.add("images_per_second", self.job.config.batch_size * self.job.method.views, now - self._stepped)
+        self._stepped = now
+        if self._epoch_ended():
+            rate = learning_rate(self.job.config, self.module.epoch - 1)
+            self.logs.add({"epoch": self.module.epoch, "step": self.module.step, "lr": rate, **self.means.take()})
+            if now - self._noticed >= _SECONDS_BETWEEN_NOTICES:
+                self._noticed = now
+                logger.info("Epoch %d: %s", self.module.epoch, summarise(self.logs.history[-1]))
+
+    def save_is_due(self) -> bool:
+        patience = _WORK_PER_SAVE * self._save_seconds if self._epoch_ended() else _LONGEST_UNSAVED_SECONDS
+        return self.module.step == self.job.total_steps or time.monotonic() - self._saved >= patience
+
+    def save(self) -> bool:
+        """Write the checkpoint, unless a weight is not finite."""
+        began, job, trainer = time.monotonic(), self.job, self.module.trainer
+        weights = _on_cpu(dict(self.module.method.state_dict()))
+        if not all(value.isfinite().all() for value in weights.values() if isinstance(value, Tensor)):
+            return False
+        training = {
+            "moments": trainer.optimizers[0].state_dict()["state"],
+            "scaler": trainer.precision_plugin.state_dict(),
+            "probe": self.probe.state_dict() if self.probe else self._earlier_probe,
+            "means": self.means.state_dict(),
+            "history": self.logs.history,
+        }
+        checkpoint = Checkpoint(
+            format=FORMAT,
+            format_version=FORMAT_VERSION,
+            method=job.name,
+            title=job.title,
+            config=job.settings,
+            dataset=job.describe_dataset(),
+            preprocessing=asdict(job.preprocessing),
+            model=weights,
+            epoch=self.module.epoch,
+            step=self.module.step,
+            training={**training, **_on_cpu({name: training[name] for name in ("moments", "probe")})},
+        )
+        write_checkpoint(self.folder / CHECKPOINT, checkpoint)
+        self._saved = time.monotonic()
+        self._save_seconds = self._saved - began
+        return True
+
+    def _epoch_ended(self) -> bool:
+        return self.module.step % self.job.steps_per_epoch == 0
+
+    def _probe(self, features: Tensor, labels: Tensor) -> None:
+        classes = self.job.method.setup.classes
+        if not classes or not (labels >= 0).any():
+            return
+        if self.probe is None:
+            self.probe = OnlineProbe(features.shape[1], classes, features.device)
+            if self._earlier_probe:
+                self.probe.load_state_dict(self._earlier_probe)
+        self.means.add("probe_top1", *self.probe.update(features, labels))
+
+    @torch.no_grad()
+    def _features_of(self, batch: Batch) -> Tensor:
+        backbone = self.module.method.backbone
+        modes = {layer: layer.training for layer in backbone.modules()}
+        features = backbone.eval()(batch.images[:, 0])
+        for layer, training in modes.items():
+            layer.training = training
+        return features
+
+
+def summarise(row: dict[str, float]) -> str:
+    shown = {"loss": "loss {:.4g}", "probe_top1": "online probe {:.1f}%", "feature_rank": "feature rank {:.1f}"}
+    return ", ".join(text.format(row[name]) for name, text in shown.items() if name in row)
+
+
+def _on_cpu(tensors: Any) -> Any:
+    return apply_to_collection(tensors, Tensor, lambda tensor: tensor.detach().cpu().contiguous())

@@ -1,0 +1,91 @@
+"""The bytes of every step of a run, as a dataset indexed by the step."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from iebench.benchmark.loaders import EpochSampler
+from iebench.benchmark.loaders.decoding import image_planes
+from iebench.benchmark.loaders.draws import permutation, view_orders
+from iebench.models.actions import MATRIX_ACTIONS, scene_changes
+from iebench.models.training.job import Job
+
+CACHE_BYTES = 1 << 30
+"""A split that decodes to no more than this is kept in memory."""
+_STEPS_BETWEEN_LABELLED_BATCHES = 10
+
+
+class Steps(Dataset[dict[str, Any]]):
+    """One rank's share of each batch. `pixels` are (V, B, C, H, W) uint8; V is 1 unless the views are renderings."""
+
+    def __init__(self, job: Job, rank: int = 0, world_size: int = 1, cache: bool = False) -> None:
+        config, index = job.config, job.reader.index
+        self.reader, self.config, self.action = job.reader, config, job.method.setup.action
+        self.views = job.method.views if config.mode == "poses" else 1
+        self.objects, self.rows = job.objects, index.rows(config.split)
+        self.sampler = EpochSampler(self.objects, config.batch_size // world_size, config.seed, rank, world_size)
+        self.shape = _image_shape(job)
+        self._epoch: tuple[int, list[list[int]]] = -1, []
+        self._cache = np.empty((len(self.rows) if cache else 0, *self.shape), np.uint8)
+        self._cached = np.zeros(len(self._cache), bool)
+
+        # STL-10 is pre-trained on its unlabelled images, so the online probe needs batches of its own.
+        self.labelled = np.empty(0, np.int64)
+        unlabelled = (index.object_label[self.objects.start : self.objects.stop] < 0).all()
+        if rank == 0 and unlabelled and "train" in job.reader.manifest.splits:
+            candidates = np.asarray(index.objects("train"))
+            self.labelled = candidates[index.object_label[candidates] >= 0]
+
+    def __getitem__(self, step: int) -> dict[str, Any]:
+        epoch, position = divmod(step, self.sampler.steps)
+        if self._epoch[0] != epoch:
+            self.sampler.set_epoch(epoch)
+            self._epoch = epoch, list(self.sampler)
+        objects = self.objects.start + np.array(self._epoch[1][position])
+        batch = self._read(objects, self.views, epoch)
+        if len(self.labelled) > 1 and step % _STEPS_BETWEEN_LABELLED_BATCHES == 0:
+            chosen = permutation(len(self.labelled), "probe", self.config.seed, step)[: len(objects)]
+            batch["labelled"] = self._read(self.labelled[chosen], 1, step)
+        return batch
+
+    def _read(self, objects: NDArray[np.int64], views: int, epoch: int) -> dict[str, Any]:
+        index = self.reader.index
+        drawn = view_orders(objects, index.object_views[objects], self.config.seed, epoch)[:, :views]
+        rows = index.object_first[objects][:, None] + drawn
+        batch: dict[str, Any] = {
+            "pixels": self._pixels(rows.T.ravel()).unflatten(0, (views, -1)),
+            "labels": torch.from_numpy(index.object_label[objects]).long(),
+        }
+        if self.config.mode == "poses":
+            latents = torch.from_numpy(index.latents[rows])
+            batch["changes"] = scene_changes(latents[:, :-1], latents[:, 1:])
+            if self.action.name in MATRIX_ACTIONS:
+                batch["matrices"] = self.action.matrices(latents[:, :-1], latents[:, 1:])
+        return batch
+
+    def _pixels(self, rows: NDArray[np.int64]) -> Tensor:
+        if len(self._cache) and rows[0] in self.rows:
+            places = rows - self.rows.start
+            for place in places[~self._cached[places]]:
+                self._cache[place] = self._decode(self.rows.start + place)
+            self._cached[places] = True
+            return torch.from_numpy(self._cache[places])
+        return torch.from_numpy(np.stack([self._decode(row) for row in rows]))
+
+    def _decode(self, row: int) -> NDArray[np.uint8]:
+        manifest = self.reader.manifest
+        planes, _ = image_planes(self.reader.read(row, manifest.image_member), manifest, self.shape[1:])
+        return np.frombuffer(b"".join(planes[: self.shape[0]]), np.uint8).reshape(self.shape)
+
+
+def _image_shape(job: Job) -> tuple[int, int, int]:
+    with_map = job.config.mode == "saccades" and job.config.saliency
+    return 4 if with_map else 3, job.config.image_size, job.config.image_size
+
+
+def fits_in_memory(job: Job) -> bool:
+    return len(job.reader.index.rows(job.config.split)) * int(np.prod(_image_shape(job))) <= CACHE_BYTES

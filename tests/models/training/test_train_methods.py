@@ -1,0 +1,118 @@
+"""Real steps of every method in every mode, and the encoders that they leave."""
+
+import csv
+import math
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from iebench.benchmark import InputError, load, poses
+from iebench.models import load_checkpoint, transform_poses
+from iebench.models.methods import METHODS
+
+MODES = ["poses", "augmentations", "saccades"]
+EQUIVARIANT = ["seq-jepa", "equicaps", "capsie", "sie", "sen", "equimod", "augself"]
+
+
+@pytest.mark.parametrize(
+    "method, mode", [(method, mode) for method in METHODS for mode in MODES if method != "equicaps" or mode == "poses"]
+)
+def test_every_method_steps_in_every_mode(train, tmp_path, method, mode):
+    summary = train(method, mode).json
+    assert summary["config"]["mode"] == mode
+    assert {"loss", "probe_top1", "feature_spread", "feature_rank"} <= summary["metrics"].keys()
+    assert all(math.isfinite(value) for value in summary["metrics"].values())
+
+    stored = torch.load(tmp_path / "run" / "checkpoint.pt", weights_only=True)
+    assert (stored["method"], stored["format_version"], stored["config"]) == (method, 1, summary["config"])
+    encoder = load_checkpoint(tmp_path / "run")
+    trained = [weights for weights in encoder.parameters() if weights.requires_grad]
+    assert len(stored["training"]["moments"]) == len(trained), "every parameter needs a gradient, or DDP hangs"
+    assert hasattr(encoder, "saccades") == (mode == "saccades")
+    assert hasattr(encoder, "transform") == (method in EQUIVARIANT[:-1])
+    assert encoder(torch.randn(2, 3, 20, 20)).shape == (2, 64)
+    assert ("reconstruction" in summary["title"] + "".join(encoder.provenance.notes)) == (method == "capsie")
+
+
+@pytest.mark.parametrize("method", EQUIVARIANT)
+def test_translation_as_an_action(train, tmp_path, datasets, method):
+    train(method, "poses", "--action", "rotation+base-translation", "--recipe", "seqjepa2024")
+    encoder = load_checkpoint(tmp_path / "run")
+    item = load(datasets["poses"], views=2)[0]
+    action = encoder.actions_between(item["latents"][:1].double(), item["latents"][1:].double())
+    parts = ["rel_matrix"] if method == "equicaps" else ["rel_quaternion", "rel_translation_base"]
+    torch.testing.assert_close(action[0], torch.cat([item[part].flatten() for part in parts]).float())
+    if method != "augself":
+        embed = getattr(encoder, "embed", encoder)
+        images = encoder.preprocessing.normalise(item["image"][:1])
+        assert encoder.transform(embed(images), action).shape == getattr(encoder, "embed_target", embed)(images).shape
+
+
+@pytest.mark.parametrize(
+    "method, mode, settings",
+    [
+        ("seq-jepa", "poses", {"action": "none", "observations": 1}),
+        ("seq-jepa", "poses", {"action": "rotation+translation+colour", "precision": "bfloat16"}),
+        ("seq-jepa", "saccades", {"inhibition": "false", "observations": 7}),
+        ("seq-jepa", "augmentations", {"action": "saccade", "saliency": "false"}),
+        ("equicaps", "poses", {"action": "rotation+translation", "precision": "bfloat16"}),
+        ("equicaps", "poses", {"backbone": "timm:test_resnet", "backbone_channels": 64, "backbone_blocks": 2}),
+        ("simclr", "saccades", {"action": "augmentation"}),
+        ("sen", "poses", {"predictor": "linear"}),
+        ("supervised", "poses", {"target": "base-translation"}),
+        ("supervised", "augmentations", {"target": "augmentation"}),
+        ("supervised", "saccades", {"target": "saccade"}),
+    ],
+)
+def test_variants(train, tmp_path, method, mode, settings):
+    summary = train(method, mode, **settings).json
+    assert math.isfinite(summary["metrics"]["loss"])
+    stored = load_checkpoint(tmp_path / "run").provenance.settings
+    assert {key: str(stored[key]).lower() for key in settings} == {key: str(settings[key]) for key in settings}
+
+
+def test_seq_jepa_aggregates_any_number_of_views(train, tmp_path):
+    train("seq-jepa")
+    encoder = load_checkpoint(tmp_path / "run")
+    assert encoder.observations == 3
+    for count in (1, 2, 9):
+        features, actions = torch.randn(2, count, 64), torch.randn(2, count - 1, 4)
+        aggregate = encoder.aggregate(features, actions)
+        assert aggregate.shape == (2, 68)
+        assert torch.allclose(aggregate, encoder.aggregate(features, -actions)) == (count == 1)
+    with pytest.raises(InputError, match="need actions of shape"):
+        encoder.aggregate(features, torch.randn(2, 9, 4))
+
+
+@pytest.mark.parametrize("method", ["byol", "seq-jepa"])
+def test_targets_are_moving_averages(train, tmp_path, method):
+    def stem(name, **settings):
+        train(method, out=tmp_path / name, batch_size=18, **settings)
+        weights = torch.load(tmp_path / name / "checkpoint.pt")["model"]
+        return weights["backbone.conv1.weight"], weights["target_backbone.conv1.weight"]
+
+    _, initial = stem("still", momentum=1)
+    online, target = stem("moving", momentum=0.75)
+    assert (online - initial).abs().max() > 1e-4
+    torch.testing.assert_close(target, 0.75 * initial + 0.25 * online, atol=1e-7, rtol=0)
+
+
+def test_poses_that_equal_the_objects_pose_are_carried_exactly():
+    first, second = torch.rand(2, 5, 10, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    start, end = (torch.from_numpy(poses.pose_matrix(latents)).flatten(1) for latents in (first, second))
+    moved = transform_poses(start.repeat(1, 3), torch.from_numpy(poses.relative_matrix(first, second)))
+    torch.testing.assert_close(moved, (end / end.norm(dim=1, keepdim=True)).repeat(1, 3))
+    with pytest.raises(InputError, match="Expected poses"):
+        transform_poses(start, torch.eye(3).expand(5, 3, 3))
+
+
+def test_csv_and_tensorboard_hold_each_epoch(train, tmp_path):
+    train("vicreg", epochs=3)
+    with open(tmp_path / "run" / "metrics.csv", newline="") as file:
+        rows = [{key: float(value) for key, value in row.items()} for row in csv.DictReader(file)]
+    assert [(row["epoch"], row["step"]) for row in rows] == [(1, 2), (2, 4), (3, 6)]
+    for row in rows:
+        assert row["loss"] == pytest.approx(10 * row["inv"] + 10 * row["var"] + row["cov"], rel=1e-5)
+    board = EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload()
+    assert [event.value for event in board.Scalars("loss")] == pytest.approx([row["loss"] for row in rows])
