@@ -1,0 +1,126 @@
+"""Images with boxes: a folder in COCO format, or the masks of a rendered dataset."""
+
+import io
+import json
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from iebench.benchmark.errors import InputError
+from iebench.benchmark.images import as_rgb, open_image
+from iebench.benchmark.protocols.selection import Selection, choose_splits
+from iebench.benchmark.shards import ShardReader
+
+MASK = "mask.png"
+_ROLES = {"train": ("train",), "val": ("val", "test")}
+_LAYOUTS = "annotations/instances_train*.json and instances_val*.json, or a JSON file in each of train/ and val/"
+
+
+class Annotated(NamedTuple):
+    pixels: NDArray[np.uint8]
+    boxes: NDArray[np.float32]  # (N, 4): left, top, right, bottom
+    labels: NDArray[np.int64]  # from 1; 0 is the background
+    crowd: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class BoxData:
+    train: list[Callable[[], Annotated]]
+    test: list[Callable[[], Annotated]]
+    classes: int
+
+
+def read_boxes(folder: Path) -> BoxData:
+    return _from_masks(ShardReader(folder)) if (folder / "manifest.json").is_file() else _from_coco(folder)
+
+
+def _from_masks(reader: ShardReader) -> BoxData:
+    if MASK not in reader.manifest.members:
+        raise InputError(f"{reader.folder} has no masks to take boxes from. Render it with --masks, or give COCO data.")
+    train, test = ([partial(_masked, split, at) for at in range(len(split))] for split in choose_splits(reader, None))
+    return BoxData(list(train), list(test), max(len(reader.manifest.classes), 1))
+
+
+def _masked(split: Selection, position: int) -> Annotated:
+    row = int(split.rows[position])
+    rows, columns = np.nonzero(np.asarray(Image.open(io.BytesIO(split.reader.read(row, MASK)), formats=["PNG"])) >= 128)
+    boxes = [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]] if len(rows) else []
+    labels = np.full(len(boxes), max(int(split.reader.index.label[row]), 0) + 1)
+    return Annotated(split.image(position)[..., :3], np.array(boxes, np.float32).reshape(-1, 4), labels, labels < 0)
+
+
+def _from_coco(folder: Path) -> BoxData:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. For detection give one with {_LAYOUTS}.")
+    paths = [_annotation_file(folder, role) for role in _ROLES]
+    # By name: tools number the categories of each split afresh.
+    labels: dict[str, int] = {}
+    train, test = (_read_coco(folder, path, labels) for path in paths)
+    return BoxData(train, test, len(labels))
+
+
+def _annotation_file(folder: Path, role: str) -> Path:
+    files = sorted(path for pattern in ("*", "*/*") for path in folder.glob(pattern) if path.suffix.lower() == ".json")
+    files = [
+        path for path in files if not path.name.lower().startswith((".", "captions", "person_keypoints", "image_info"))
+    ]
+    for word in _ROLES[role]:
+        found = [path for path in files if word in path.relative_to(folder).as_posix().lower()]
+        if len(found) > 1:
+            raise InputError(f"{folder} has several {role} annotations, {found[0].name} and {found[1].name}. Keep one.")
+        if found:
+            return found[0]
+    raise InputError(f"{folder} has no {role} annotations in COCO format. Expected {_LAYOUTS}.")
+
+
+def _read_coco(folder: Path, path: Path, labels: dict[str, int]) -> list[Callable[[], Annotated]]:
+    try:
+        stored = json.loads(path.read_bytes())
+        label_of = {entry["id"]: labels.setdefault(entry["name"], len(labels) + 1) for entry in stored["categories"]}
+        found: dict[Any, list[tuple[float, ...]]] = {image["id"]: [] for image in stored["images"]}
+        for entry in stored["annotations"]:
+            left, top, width, height = map(float, entry["bbox"])
+            if not math.isfinite(left + top + width + height):
+                raise ValueError(f"a box is {entry['bbox']}")
+            box = (left, top, left + width, top + height, label_of[entry["category_id"]], bool(entry.get("iscrowd")))
+            found[entry["image_id"]] += [box] if width > 0 and height > 0 else []
+        names = {image["id"]: image["file_name"].replace("\\", "/") for image in stored["images"]}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not in COCO format ({type(error).__name__}: {error}). It needs images, categories and "
+            "annotations, and each annotation must name a listed image and category."
+        ) from None
+    if not any(found.values()):
+        raise InputError(f"{path} has no boxes. Give annotations with `bbox` entries.")
+    root = _image_folder(folder, path, next(iter(names.values())))
+    return [partial(_pictured, _inside(folder, root / names[key], path), boxes) for key, boxes in found.items()]
+
+
+def _image_folder(folder: Path, annotations: Path, name: str) -> Path:
+    split = annotations.stem.rpartition("_")[2]
+    places = [folder / split, folder / "images" / split, annotations.parent, annotations.parent / "data"]
+    for place in [*places, annotations.parent / "images", folder / "images", folder]:
+        if Path(os.path.abspath(place / name)).is_relative_to(os.path.abspath(folder)) and (place / name).is_file():
+            return place
+    raise InputError(f"{annotations} lists {name}, which is not in {folder}. Put the images in {folder / split}.")
+
+
+def _inside(folder: Path, path: Path, annotations: Path) -> Path:
+    if not Path(os.path.abspath(path)).is_relative_to(os.path.abspath(folder)) or not path.is_file():
+        raise InputError(f"{annotations} lists {path}, which is not a file in {folder}. Add it, or remove its entry.")
+    return path
+
+
+def _pictured(path: Path, boxes: list[tuple[float, ...]]) -> Annotated:
+    # COCO's boxes refer to the stored pixels, whatever an EXIF tag says.
+    table = np.array(boxes, np.float32).reshape(-1, 6)
+    pixels = as_rgb(open_image(path, str(path), upright=False))
+    return Annotated(pixels, table[:, :4], table[:, 4].astype(np.int64), table[:, 5] > 0)

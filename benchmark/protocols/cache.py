@@ -1,0 +1,183 @@
+"""The feature cache: one HDF5 file for each pass of an encoder over a split.
+
+The file is laid out in full before the first feature is written, and its arrays are contiguous. From then on only
+array bytes change, so a kill cannot damage its structure, and readers map it with no HDF5 handle or lock.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from filelock import FileLock, SoftFileLock, Timeout
+
+from iebench.benchmark.errors import IebenchError, InputError
+from iebench.benchmark.files import atomic_path
+from iebench.benchmark.progress import Progress, no_progress
+
+CACHE_VERSION = 1
+Block = dict[str, np.ndarray]
+
+_SECONDS_BETWEEN_SYNCS = 5.0
+_HALF_PRECISION_FROM = 1 << 30
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """`compute` yields the arrays of the numbered blocks. Block i fills rows `edges[i]:edges[i + 1]` of each."""
+
+    identity: Mapping[str, Any]
+    edges: np.ndarray
+    compute: Callable[[Sequence[int]], Iterator[Block]]
+
+    @property
+    def blocks(self) -> int:
+        return len(self.edges) - 1
+
+
+def cached(folder: Path, job: Extraction, progress: Progress = no_progress) -> Block:
+    """The job's arrays, memory-mapped. Whatever an earlier run finished is kept."""
+    identity = json.dumps(job.identity, sort_keys=True)
+    path = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.h5"
+    (first,) = job.compute([0])
+    if (stored := _open(path, job, first)) and stored[1] == job.blocks:
+        return stored[0]
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = _acquire(path)
+    try:
+        stored = _open(path, job, first)
+        if stored is None:
+            if path.exists():
+                _log.warning("%s is damaged, or is not what this encoder now computes. Extracting again.", path)
+            _lay_out(path, identity, first, int(job.edges[-1]))
+        _fill(path, job, first, stored[1] if stored else 0, progress)
+    finally:
+        lock.release()
+    return {name: _mapped(path, *place) for name, place in _layout(path).items() if name != "done"}
+
+
+def _acquire(path: Path) -> FileLock | SoftFileLock:
+    lock: FileLock | SoftFileLock = FileLock(path.with_suffix(".lock"))
+    try:
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise
+        except (OSError, NotImplementedError):  # a file system that refuses locks
+            lock = SoftFileLock(path.with_suffix(".writing"))
+            lock.acquire(timeout=0)
+    except Timeout:
+        raise IebenchError(
+            f"Another process is writing {path}. Wait for it or use another cache folder; "
+            f"if none is running, delete {lock.lock_file}."
+        ) from None
+    return lock
+
+
+def _layout(path: Path) -> dict[str, tuple[int, tuple[int, ...], np.dtype]]:
+    """Each array's offset, shape and type."""
+    with h5py.File(path, "r", locking=False) as file:
+        if (version := int(file.attrs["format_version"])) > CACHE_VERSION:
+            raise InputError(f"{path} is a feature cache of format version {version}. Upgrade iebench, or delete it.")
+        return {name: (array.id.get_offset(), array.shape, array.dtype) for name, array in file.items()}
+
+
+def _mapped(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return np.asarray(np.memmap(path, dtype, "r", offset, shape))
+
+
+def _open(path: Path, job: Extraction, first: Block) -> tuple[Block, int] | None:
+    """The arrays and the number of finished blocks, if the file can be trusted.
+
+    A key cannot see a change in the encoder's code, so the first block is computed afresh and compared.
+    """
+    try:
+        arrays = {name: _mapped(path, *place) for name, place in _layout(path).items()}
+        done = int(arrays.pop("done")[0])
+    except InputError:
+        raise
+    except (OSError, KeyError, ValueError, TypeError):
+        return None
+    if arrays.keys() != first.keys() or not 0 <= done <= job.blocks:
+        return None
+    for name, fresh in first.items():
+        array = arrays[name]
+        if array.shape != (job.edges[-1], *fresh.shape[1:]):
+            return None
+        # Half precision and a GPU's reduced-precision convolutions both stay well inside this.
+        tolerance = 2e-3 * (np.abs(fresh).max(axis=0) + (array.dtype == np.float16) * 1e-4)
+        tolerance = np.maximum(tolerance, 2e-3 * np.median(np.abs(fresh)))
+        if done and not (np.abs(array[: len(fresh)] - fresh) <= tolerance).all():
+            return None
+    return arrays, done
+
+
+def _lay_out(path: Path, identity: str, first: Block, rows: int) -> None:
+    types = {name: _stored_type(block, rows) for name, block in first.items()}
+    needed = sum(rows * first[name][0].size * dtype.itemsize for name, dtype in types.items())
+    if needed > shutil.disk_usage(path.parent).free:
+        raise IebenchError(f"{path} needs {needed / 1e9:.1f} GB, more than is free. Use another cache folder.")
+    with atomic_path(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+        file.attrs.update(format_version=CACHE_VERSION, identity=identity)
+        file["done"] = np.zeros(1, np.int64)
+        for name, dtype in types.items():
+            array = file.create_dataset(name, (rows, *first[name].shape[1:]), dtype, fill_time="never")
+            array[-1] = 0  # the first write fixes the array's place in the file
+
+
+def _stored_type(block: np.ndarray, rows: int) -> np.dtype:
+    """Half precision for large float32 arrays whose values sit well inside its range."""
+    large = block.dtype == np.float32 and rows * block[0].nbytes > _HALF_PRECISION_FROM
+    return np.dtype(np.float16) if large and 0.1 < np.abs(block).max() < 100 else block.dtype
+
+
+def _fill(path: Path, job: Extraction, first: Block, done: int, progress: Progress) -> None:
+    layout, total, synced = _layout(path), int(job.edges[-1]), time.monotonic()
+
+    def blocks() -> Iterator[Block]:
+        start = max(done, 1)
+        if done == 0:
+            yield first
+        yield from job.compute(range(start, job.blocks))
+
+    with open(path, "r+b") as file:
+
+        def record() -> None:
+            # The features must be on disk before the count that vouches for them.
+            file.flush()
+            os.fsync(file.fileno())
+            file.seek(layout["done"][0])
+            file.write(np.int64(done).tobytes())
+            file.flush()
+
+        try:
+            progress(int(job.edges[done]), total)
+            for block in blocks():
+                for name, values in block.items():
+                    offset, shape, dtype = layout[name]
+                    file.seek(offset + int(job.edges[done]) * values[0].size * dtype.itemsize)
+                    file.write(_converted(values, (job.edges[done + 1] - job.edges[done], *shape[1:]), dtype))
+                done += 1
+                if time.monotonic() - synced > _SECONDS_BETWEEN_SYNCS:
+                    record()
+                    synced = time.monotonic()
+                progress(int(job.edges[done]), total)
+        finally:
+            record()
+
+
+def _converted(values: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> bytes:
+    if values.shape != shape:
+        raise InputError(f"The encoder's output changed shape between batches, from {shape} to {values.shape}.")
+    if dtype == np.float16 and np.abs(values).max() > np.finfo(dtype).max:
+        raise InputError("Some features are a thousand times larger than the first ones. Check the encoder's weights.")
+    return values.astype(dtype).tobytes()

@@ -1,0 +1,129 @@
+"""Which objects and views of a dataset are fitted on and scored."""
+
+import hashlib
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iebench.benchmark.errors import InputError
+from iebench.benchmark.loaders.indexed import IndexedDataset
+from iebench.benchmark.protocols.scores import Array, Index
+from iebench.benchmark.shards import ShardReader
+
+_FEWEST_VIEWS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Part or all of one split. Object i is `objects[i]` of the dataset, and its views are `rows[starts[i]:...]`."""
+
+    reader: ShardReader
+    split: str
+    objects: Index
+    rows: Index
+    starts: Index
+    labels: Index
+    also_in_training: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def image(self, position: int) -> NDArray[np.uint8]:
+        return self.reader.image(int(self.rows[position]))
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"data": self.reader.manifest.fingerprint, "rows": hashlib.sha256(self.rows.tobytes()).hexdigest()}
+
+    @cached_property
+    def latents(self) -> Array:
+        return self.reader.index.latents[self.rows]
+
+    def thinned(self, images: int | None, seed: int) -> "Selection":
+        """At most about `images` images: fewer views of each object first, then fewer objects."""
+        if images is None or len(self) <= images:
+            return self
+        views = min(max(_FEWEST_VIEWS, images // len(self.objects)), int(np.diff(self.starts).max()))
+        return self.subset(images // views, views, seed)
+
+    def subset(self, objects: int, views: int, seed: int) -> "Selection":
+        """A seeded choice of objects, with evenly spaced views that start at the first."""
+        kept = np.sort(np.random.default_rng([seed, 4]).permutation(len(self.objects))[: max(objects, 1)])
+        counts = np.diff(self.starts)[kept]
+        taken = np.minimum(counts, views)
+        starts = np.concatenate([[0], np.cumsum(taken)])
+        owner = np.repeat(np.arange(len(kept)), taken)
+        within = (np.arange(starts[-1]) - starts[owner]) * counts[owner] // taken[owner]
+        return replace(
+            self,
+            objects=self.objects[kept],
+            rows=self.rows[self.starts[kept][owner] + within],
+            starts=starts,
+            labels=self.labels[kept],
+            also_in_training=self.also_in_training[kept],
+        )
+
+
+def open_dataset(dataset: Any) -> ShardReader:
+    """A folder, or what `load` returned for one."""
+    reader = dataset._reader if isinstance(dataset, IndexedDataset) else dataset
+    if isinstance(reader, ShardReader):
+        return reader
+    if not isinstance(dataset, str | os.PathLike) or "://" in str(dataset):
+        raise InputError(
+            f"Evaluation reads a local dataset at random, not {dataset!r}. Give its folder on this machine."
+        )
+    return ShardReader(dataset)
+
+
+def choose_splits(fitted: ShardReader, scored: ShardReader | None) -> tuple[Selection, Selection]:
+    """`train`, and `val` or else `test`. Another dataset's labels are renumbered to match by class name."""
+    if "train" not in fitted.manifest.splits:
+        raise InputError(f"{fitted.folder} has no train split to fit probes on, only {_splits(fitted)}.")
+    train, other = _whole(fitted, "train"), scored or fitted
+    names = [name for name in ("val", "test") if name in other.manifest.splits]
+    if scored and not names and len(scored.manifest.splits) == 1:
+        names = list(scored.manifest.splits)
+    if not names:
+        raise InputError(
+            f"{other.folder} has no val or test split to score, only {_splits(other)}. "
+            "Build it with more objects or with --split FILE, or give --test-data."
+        )
+    test = _whole(other, names[0])
+    seen = np.isin(_fingerprints(test), _fingerprints(train)) if _same_kind(train, test) else test.also_in_training
+    if other.manifest.classes != fitted.manifest.classes:
+        known = {name: label for label, name in enumerate(fitted.manifest.classes)}
+        renumbered = [known.get(name, len(known) + label) for label, name in enumerate(other.manifest.classes)]
+        test = replace(test, labels=np.array([*renumbered, -1])[test.labels])
+    return train, replace(test, also_in_training=seen)
+
+
+def _splits(reader: ShardReader) -> str:
+    return ", ".join(reader.manifest.splits)
+
+
+def _whole(reader: ShardReader, split: str) -> Selection:
+    index, span, rows = reader.index, reader.index.objects(split), reader.index.rows(split)
+    objects = np.arange(span.start, span.stop)
+    starts = np.append(index.object_first[objects], rows.stop) - rows.start
+    labels = index.object_label[objects].astype(np.int64)
+    return Selection(
+        reader, split, objects, np.arange(rows.start, rows.stop), starts, labels, np.zeros(len(span), bool)
+    )
+
+
+def _same_kind(train: Selection, test: Selection) -> bool:
+    return train.reader.manifest.has_latents == test.reader.manifest.has_latents
+
+
+def _fingerprints(selection: Selection) -> np.ndarray:
+    """What makes two objects the same: the model, whatever its class, or else the picture's bytes."""
+    index, manifest = selection.reader.index, selection.reader.manifest
+    if manifest.has_latents:
+        return index.object_model[selection.objects]
+    place = index.object_first[selection.objects], manifest.members.index(manifest.image_member)
+    return index.length[place].astype(np.uint64) << np.uint64(32) | index.crc32[place]

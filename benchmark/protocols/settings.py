@@ -1,0 +1,68 @@
+"""The two protocols, as numbers."""
+
+from dataclasses import dataclass
+
+from iebench.benchmark.errors import choose
+
+PROTOCOL_VERSION = 1
+"""Raised whenever a change moves the scores."""
+
+
+@dataclass(frozen=True)
+class Detector:
+    """A Faster R-CNN head and its training. No protocol is published, so all of this is ours."""
+
+    channels: int = 256
+    hidden: int = 1024
+    regions: int = 512
+    proposals: int = 2000
+    epochs: int = 24
+    min_steps: int = 0
+    batch_size: int = 16
+    learning_rate: float = 1e-4
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The defaults are the published protocol; the comments mark what is ours."""
+
+    name: str = "standard"
+    closed_form: bool = False
+    epochs: int = 300
+    colour_epochs: int = 50
+    transfer_epochs: int = 100
+    batch_size: int = 256
+    learning_rate: float = 1e-3
+    # Ours. The published epochs have 164 steps. With a few objects they would have one, and no probe would converge.
+    min_linear_steps: int = 3000
+    min_mlp_steps: int = 600
+    # Ours: how many seeded draws are scored or cached for each object.
+    pairs: int = 10
+    draws: int = 10
+    lengths: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 7, 8)
+    queries: int = 5000
+    transfer_runs: int = 3
+    detector: Detector = Detector()
+    # Ours: the most images that are encoded from the fitted and from the scored split.
+    train_images: int | None = None
+    test_images: int | None = None
+
+
+STANDARD = Protocol()
+QUICK = Protocol(
+    name="quick",
+    closed_form=True,
+    pairs=40,
+    draws=4,
+    lengths=(1, 2, 4, 8),
+    queries=2000,
+    transfer_runs=1,
+    detector=Detector(channels=64, hidden=256, regions=32, proposals=100, epochs=3, min_steps=150, learning_rate=2e-3),
+    train_images=12_000,
+    test_images=4_000,
+)
+_PROTOCOLS = {protocol.name: protocol for protocol in (STANDARD, QUICK)}
+
+
+def protocol_named(protocol: str | Protocol) -> Protocol:
+    return protocol if isinstance(protocol, Protocol) else _PROTOCOLS[choose("protocol", protocol, _PROTOCOLS)]

@@ -1,0 +1,166 @@
+"""Transfer to detection: a Faster R-CNN head on the frozen encoder's stages, beside the same with random weights."""
+
+import importlib.util
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torchmetrics.detection import MeanAveragePrecision
+from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
+from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
+
+from iebench.benchmark.errors import IebenchError, InputError, MissingDependencyError
+from iebench.benchmark.protocols.boxes import Annotated, BoxData
+from iebench.benchmark.protocols.encoder import offers, preprocessing_of
+from iebench.benchmark.protocols.extraction import Extractor
+from iebench.benchmark.protocols.scores import Score
+from iebench.benchmark.protocols.search import some_queries
+from iebench.benchmark.protocols.settings import Detector, Protocol
+from iebench.benchmark.protocols.tasks.outcome import Outcome
+from iebench.benchmark.protocols.tasks.transfer import with_random_weights
+
+_Examples = Sequence[Callable[[], Annotated]]
+_METRICS = {"map": "ap", "map_50": "ap50", "map_75": "ap75"}
+_POOLED_SIDE = 7
+
+
+def check_detection(encoder: nn.Module) -> None:
+    if importlib.util.find_spec("pycocotools") is None:
+        raise MissingDependencyError("Detection is scored with pycocotools. Install it: pip install pycocotools")
+    _stages_of(encoder)
+
+
+def _stages_of(encoder: nn.Module) -> Callable[[Tensor], list[Tensor]]:
+    """The declared `feature_maps`, or else the outputs of a ResNet's `layer1` to `layer4`."""
+    if offers(encoder, "feature_maps"):
+        return getattr(encoder, "feature_maps")  # noqa: B009
+    names = [f"layer{number}" for number in range(1, 5)]
+    resnet = next((module for module in encoder.modules() if all(hasattr(module, name) for name in names)), None)
+    if resnet is None:
+        raise InputError("Detection needs the encoder's stages. Use a ResNet, or give it a `feature_maps` method.")
+
+    def maps(images: Tensor) -> list[Tensor]:
+        caught: list[Tensor] = []
+        hooks = [getattr(resnet, name).register_forward_hook(lambda _, __, out: caught.append(out)) for name in names]
+        try:
+            encoder(images)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        return caught
+
+    return maps
+
+
+class _Pyramid(nn.Module):
+    """Holds the encoder only through a function, so that it is neither trained nor put in training mode."""
+
+    def __init__(self, encoder: nn.Module, example: Tensor, channels: int) -> None:
+        super().__init__()
+        self.stages, self.out_channels = _stages_of(encoder), channels
+        with torch.no_grad():
+            self.widths = [stage.shape[1] for stage in self.stages(example)]
+        self.pyramid = FeaturePyramidNetwork(self.widths, channels, LastLevelMaxPool())
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        with torch.no_grad():
+            stages = self.stages(images)
+        if not all(stage.isfinite().all() for stage in stages):
+            raise InputError("The encoder's feature maps are non-finite (NaN or infinity). Use an earlier checkpoint.")
+        return self.pyramid({str(level): stage for level, stage in enumerate(stages)})
+
+
+def _detector(encoder: nn.Module, side: int, classes: int, settings: Detector, device: torch.device) -> FasterRCNN:
+    backbone = _Pyramid(encoder, torch.zeros(1, 3, side, side, device=device), settings.channels)
+    levels, preprocessing = len(backbone.widths), preprocessing_of(encoder)
+    return FasterRCNN(
+        backbone,
+        min_size=side,
+        max_size=2 * side,
+        image_mean=preprocessing.mean,
+        image_std=preprocessing.std,
+        rpn_anchor_generator=AnchorGenerator([(16 << n,) for n in range(levels + 1)], [(0.5, 1, 2)] * (levels + 1)),
+        rpn_pre_nms_top_n_train=settings.proposals,
+        rpn_post_nms_top_n_train=settings.proposals,
+        rpn_pre_nms_top_n_test=settings.proposals // 2,
+        rpn_post_nms_top_n_test=settings.proposals // 2,
+        box_roi_pool=MultiScaleRoIAlign([str(level) for level in range(levels)], _POOLED_SIDE, sampling_ratio=2),
+        box_head=TwoMLPHead(settings.channels * _POOLED_SIDE**2, settings.hidden),
+        box_predictor=FastRCNNPredictor(settings.hidden, classes + 1),
+        box_batch_size_per_image=settings.regions,
+    ).to(device)
+
+
+def _tensors(example: Annotated, bgr: bool, flip: bool, device: torch.device) -> tuple[Tensor, dict[str, Tensor]]:
+    pixels, boxes = example.pixels[..., ::-1] if bgr else example.pixels, example.boxes
+    if flip:
+        width = pixels.shape[1]
+        pixels, boxes = (
+            pixels[:, ::-1],
+            np.stack([width - boxes[:, 2], boxes[:, 1], width - boxes[:, 0], boxes[:, 3]], 1),
+        )
+    target = {"boxes": boxes, "labels": example.labels, "iscrowd": example.crowd.astype(np.int64)}
+    image = torch.from_numpy(pixels.copy()).to(device).permute(2, 0, 1) / 255
+    return image, {name: torch.from_numpy(values.copy()).to(device) for name, values in target.items()}
+
+
+def _train(
+    model: FasterRCNN, examples: _Examples, bgr: bool, settings: Detector, extractor: Extractor, seed: int
+) -> int:
+    random, per_epoch = np.random.default_rng(seed), math.ceil(len(examples) / settings.batch_size)
+    epochs = max(settings.epochs, math.ceil(settings.min_steps / per_epoch))
+    steps = epochs * per_epoch
+    optimiser = torch.optim.AdamW(model.parameters(), settings.learning_rate, weight_decay=1e-4, fused=True)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, [steps * 16 // 24, steps * 22 // 24])
+    batches = (batch for _ in range(epochs) for batch in np.array_split(random.permutation(len(examples)), per_epoch))
+    with extractor.stages("Training a detector", "steps") as progress, torch.enable_grad():
+        for done, batch in enumerate(batches, start=1):
+            pairs = [_tensors(examples[at](), bgr, random.random() < 0.5, extractor.device) for at in batch]
+            targets = [{name: values[target["iscrowd"] == 0] for name, values in target.items()} for _, target in pairs]
+            loss = sum(model([image for image, _ in pairs], targets).values())
+            if not loss.isfinite():
+                raise IebenchError("The detector diverged: the encoder's feature maps are too large. Scale them down.")
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+            progress(done, steps)
+    return epochs
+
+
+@torch.no_grad()
+def _average_precision(model: FasterRCNN, examples: _Examples, bgr: bool, device: torch.device) -> dict[str, Tensor]:
+    metric = MeanAveragePrecision()
+    metric.warn_on_many_detections = False
+    for start in range(0, len(examples), 16):
+        pairs = [_tensors(example(), bgr, False, device) for example in examples[start : start + 16]]
+        metric.update(model([image for image, _ in pairs]), [target for _, target in pairs])
+    return metric.compute()
+
+
+def detection(data: BoxData, extractor: Extractor, protocol: Protocol, seed: int) -> Outcome:
+    train, test = (
+        [examples[at] for at in some_queries(len(examples), budget or len(examples), seed)]
+        for examples, budget in [(data.train, protocol.train_images), (data.test, protocol.test_images)]
+    )
+    preprocessing, device = preprocessing_of(extractor.encoder), extractor.device
+    side, bgr = preprocessing.size or min(train[0]().pixels.shape[:2]), preprocessing.channel_order == "bgr"
+    outcome = Outcome(details={"train": len(train), "test": len(test), "size": side, **asdict(protocol.detector)})
+    for suffix, encoder in [("", extractor.encoder), ("_random", with_random_weights(extractor.encoder, seed))]:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            model = _detector(encoder.to(device), side, data.classes, protocol.detector, device)
+            outcome.details["epochs"] = _train(model.train(), train, bgr, protocol.detector, extractor, seed)
+        found = _average_precision(model.eval(), test, bgr, device)
+        if found["map"] < 0:
+            raise InputError("The scored images have no boxes, so there is no average precision. Add annotations.")
+        outcome.scores |= {
+            f"detection_{ours}{suffix}": Score(100 * float(found[name])) for name, ours in _METRICS.items()
+        }
+    return outcome

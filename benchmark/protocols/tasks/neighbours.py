@@ -1,0 +1,81 @@
+"""k-NN accuracy and retrieval in feature space, with a picture of the neighbours. No protocol is published."""
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from iebench.benchmark import poses
+from iebench.benchmark.images import encode_image
+from iebench.benchmark.protocols.observations import Observations
+from iebench.benchmark.protocols.run import Run
+from iebench.benchmark.protocols.scores import Index, angular_errors, mean_score
+from iebench.benchmark.protocols.search import nearest, some_queries
+from iebench.benchmark.protocols.tasks.outcome import Outcome
+from iebench.benchmark.protocols.tasks.probing import accuracy_score
+
+PICTURE = "neighbours.png"
+_K = 5
+_PICTURED = 8
+_TILE, _FRAME, _GAP = 96, 3, 12
+_QUERY, _SAME_CLASS, _OTHER_CLASS = "#555555", "#0072b2", "#e69f00"
+
+
+def knn(run: Run) -> Outcome:
+    """The vote of the five nearest labelled training images; the nearer neighbours break a tie."""
+    train, test = run.singles()
+    rows = test.rows_of(test.eligible(labelled=True))
+    queries = rows[some_queries(len(rows), run.protocol.queries, run.seed)]
+    gallery = train.rows_of(train.eligible(labelled=True))
+    features = train.features if len(gallery) == len(train.features) else train.features[gallery]
+    _, found = nearest(test.gather(queries), features, min(_K, len(gallery)), run.device)
+    labels = train.labels[train.objects_of(gallery[found])]
+    votes = (labels[:, :, None] == labels[:, None, :]).sum(axis=2)
+    predicted, objects = labels[np.arange(len(labels)), votes.argmax(axis=1)], test.objects_of(queries)
+    score = accuracy_score(train, objects, test.labels[objects], predicted)
+    return Outcome({"knn_top1": score}, {"k": _K, "queries": len(queries), "of": len(rows)})
+
+
+def retrieval(run: Run) -> Outcome:
+    """Who the neighbours of a scored image are among the other scored images, with and without its own object."""
+    _, test = run.singles()
+    queries = some_queries(len(test.features), run.protocol.queries, run.seed)
+    objects = test.objects_of(queries)
+    searches = {"retrieval_other": (test.starts[objects], test.starts[objects + 1])}
+    if run.has_views:
+        searches = {"retrieval": (queries, queries + 1)} | searches
+    outcome = Outcome(details={"k": _K, "queries": len(queries), "of": len(test.features)})
+    for name, barred in searches.items():
+        _, found = nearest(test.gather(queries), test.features, _K, run.device, barred)
+        asker, rank = np.nonzero(found >= 0)
+        if not len(asker):
+            continue
+        own, neighbour = objects[asker], test.objects_of(found[asker, rank])
+        if (labelled := test.labels[own] >= 0).any():
+            same = test.labels[own] == test.labels[neighbour]
+            outcome.scores[f"{name}_same_class"] = mean_score(100.0 * same[labelled], own[labelled])
+        if name == "retrieval":
+            outcome.scores["retrieval_same_object"] = mean_score(100.0 * (own == neighbour), own)
+        if run.has_views:
+            pair = (poses.quaternion(test.factors[rows]) for rows in (queries[asker], found[asker, rank]))
+            outcome.scores[f"{name}_angle_deg"] = mean_score(angular_errors(*pair), own)
+        outcome.files[PICTURE] = _picture(run, test, queries, found)
+    return outcome
+
+
+def _picture(run: Run, test: Observations, queries: Index, found: Index) -> bytes:
+    """One query a row, then its neighbours, framed by whether they share its class."""
+    selection = run.single_selections()[1]
+    _, first_of_object = np.unique(test.objects_of(queries), return_index=True)
+    shown = first_of_object[some_queries(len(first_of_object), _PICTURED, run.seed)]
+    step = _TILE + 2 * _FRAME + 2
+    sheet = Image.new("RGB", ((_K + 1) * step + _GAP, len(shown) * step), "white")
+    for line, query in enumerate(shown):
+        rows = np.array([queries[query], *found[query][found[query] >= 0]])
+        objects = test.objects_of(rows)
+        for column, (row, owner) in enumerate(zip(rows, objects, strict=True)):
+            # A patch is shown by the image that it was cut from.
+            pixels = selection.image(selection.starts[owner] if run.sees_patches else row)[..., :3]
+            tile = ImageOps.fit(Image.fromarray(pixels), (_TILE, _TILE))
+            same = test.labels[owner] == test.labels[objects[0]]
+            colour = _QUERY if column == 0 or test.labels[owner] < 0 else _SAME_CLASS if same else _OTHER_CLASS
+            sheet.paste(ImageOps.expand(tile, _FRAME, colour), (column * step + _GAP * (column > 0), line * step))
+    return encode_image(np.asarray(sheet), "png")

@@ -1,0 +1,113 @@
+"""Top-1 and the transformation probes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from iebench.benchmark.protocols import scores
+from iebench.benchmark.protocols.observations import Observations
+from iebench.benchmark.protocols.probes import Probes
+from iebench.benchmark.protocols.run import Run
+from iebench.benchmark.protocols.scores import Array, Index, Score
+from iebench.benchmark.protocols.targets import HUES, ROTATION, Target
+from iebench.benchmark.protocols.tasks.outcome import Outcome
+
+_CHUNK = 8192
+
+
+def classify(probes: Probes, train: Observations, test: Observations) -> tuple[Index, Index, Index]:
+    """The object, true label and predicted label of every labelled row of `test`."""
+    predict = probes.classifier(train, int(train.labels.max()) + 1)
+    rows = test.rows_of(test.eligible(labelled=True))
+    chunks = [predict(test, rows[at : at + _CHUNK, None]).argmax(axis=1) for at in range(0, len(rows), _CHUNK)]
+    objects = test.objects_of(rows)
+    return objects, test.labels[objects], np.concatenate(chunks)
+
+
+def accuracy_score(train: Observations, objects: Index, truth: Index, predicted: Index) -> Score:
+    """The constant predictor always answers the commonest training class."""
+    commonest = np.bincount(train.labels[train.labels >= 0]).argmax()
+    return replace(scores.accuracy(truth, predicted, objects), constant=float(100 * np.mean(truth == commonest)))
+
+
+def top1(run: Run) -> Outcome:
+    train, test = run.singles()
+    objects, truth, predicted = classify(run.probes("top1"), train, test)
+    outcome = Outcome({"top1": accuracy_score(train, objects, truth, predicted)})
+    outcome.details = {"scored": len(truth), "class_mean": scores.class_mean_accuracy(truth, predicted, objects).value}
+    if unknown := len(np.unique(objects[~np.isin(truth, train.labels)])):
+        outcome.notes.append(
+            f"{unknown:,} scored objects are of classes that the probe never saw; they count as wrong."
+        )
+    unseen = ~run.single_selections()[1].also_in_training[objects]
+    if unseen.any() and not unseen.all():
+        outcome.scores["top1_unseen"] = accuracy_score(train, objects[unseen], truth[unseen], predicted[unseen])
+    return outcome
+
+
+def regress(probes: Probes, target: Target, train: Observations, test: Observations, draws: int, seed: int) -> Outcome:
+    """Scores `draws` seeded pairs of each object, or every view for a one-view target."""
+    random = np.random.default_rng([seed, 1])
+    if target.views == 1:
+        rows = test.rows_of(test.eligible())[:, None]
+    else:
+        rows = target.draw(test, np.repeat(test.eligible(2), draws), random)
+    truth, objects = target.truth(test, rows), test.objects_of(rows[:, 0])
+    varying = scores.varying_columns(truth)
+    if not varying.any():
+        return Outcome(notes=[f"No {target.metric} score: the target is the same in every scored sample."])
+    predict = probes.regressor(train, target)
+    predicted = np.concatenate([predict(test, rows[at : at + _CHUNK]) for at in range(0, len(rows), _CHUNK)])
+    samples = np.resize(train.eligible(target.views), max(20_000, len(train.labels)))
+    constant = np.broadcast_to(target.truth(train, target.draw(train, samples, random)).mean(axis=0), truth.shape)
+
+    found, floor = (_regression_scores(target, truth, guess, objects) for guess in (predicted, constant))
+    outcome = Outcome({name: replace(score, constant=floor[name].value) for name, score in found.items()})
+    outcome.details = {"scored": len(rows), "r2_by_dimension": scores.column_r2(truth, predicted)}
+    if not varying.all():
+        left_out = ", ".join(map(str, np.flatnonzero(~varying)))
+        outcome.notes.append(f"{target.metric}_r2_mean leaves out the constant target columns: {left_out}.")
+    return outcome
+
+
+def _regression_scores(target: Target, truth: Array, predicted: Array, objects: Index) -> dict[str, Score]:
+    found = {
+        f"{target.metric}_r2": scores.pooled_r2(truth, predicted, objects),
+        f"{target.metric}_r2_mean": scores.mean_r2(truth, predicted, objects),
+    }
+    if target.quaternion:
+        errors = scores.angular_errors(truth, predicted)
+        found[f"{target.metric}_error_deg"] = scores.mean_score(errors, objects)
+        found[f"{target.metric}_error_deg_median"] = scores.median_score(errors, objects)
+    return found
+
+
+def scene_factor(target: Target, run: Run) -> Outcome:
+    return regress(run.probes(target.metric), target, *run.views(), run.protocol.pairs, run.seed)
+
+
+def augmentation(target: Target, run: Run) -> Outcome:
+    train, test = run.augmented()
+    outcome = regress(run.probes(target.metric), target, train, test, run.protocol.pairs, run.seed)
+    outcome.details |= {"context_views": train.contexts, "target_views": int(train.starts[1]) - train.contexts}
+    return outcome
+
+
+def saccade(target: Target, run: Run) -> Outcome:
+    train, test = run.glimpses()
+    outcome = regress(run.probes(target.metric), target, train, test, run.protocol.pairs, run.seed)
+    outcome.details |= {"sequences_per_image": int(train.starts[1]) // train.length, "policy": vars(run.policy)}
+    return outcome
+
+
+def parts(run: Run) -> Outcome:
+    """Top-1, rotation and colour from each declared part of the features alone."""
+    outcome = Outcome()
+    for name, columns in getattr(run.encoder, "parts", {}).items():
+        train, test = (replace(data, features=data.features[:, columns]) for data in run.views())
+        found = {"top1": accuracy_score(train, *classify(run.probes(f"top1, {name}"), train, test))}
+        for target in (ROTATION, HUES):
+            probes = run.probes(f"{target.metric}, {name}")
+            found |= regress(probes, target, train, test, run.protocol.pairs, run.seed).scores
+        outcome.scores |= {f"{name}/{metric}": score for metric, score in found.items()}
+    return outcome

@@ -1,0 +1,36 @@
+"""One run's results for the terminal."""
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table as Grid
+from rich.text import Text
+
+from iebench.benchmark.protocols.results import Results
+from iebench.tools.report.experiments import compare
+from iebench.tools.report.tables import Table, family_tables, observation_table, remarks, score_table
+
+
+def describe(results: Results) -> list[RenderableType]:
+    (comparison,) = compare([results])
+    beside_published = [table for table in family_tables(comparison, intervals=False) if len(table.sections) > 1]
+    parts: list[RenderableType] = [f"{comparison.experiments[0].label} on {comparison.title}"]
+    for table in [score_table(results), *observation_table(comparison), *beside_published]:
+        if table.sections[0].rows:
+            parts += ["", Text(table.title, "bold"), *_grids(table)]
+    return [*parts, "", *remarks(comparison)]
+
+
+def _grids(table: Table) -> list[RenderableType]:
+    """A grid for each section, with equal columns, since a heading cannot span a row."""
+    rows = [row for section in table.sections for row in section.rows]
+    words = [max(map(len, column.split() or [""])) for column in table.columns]
+    widths = [max(word, *(len(row[place]) for row in rows)) for place, word in enumerate(words)]
+    parts: list[RenderableType] = []
+    for section in table.sections:
+        grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=not section.heading)
+        for place, (column, width) in enumerate(zip(table.columns, widths, strict=True)):
+            grid.add_column(Text(column), justify="right" if place else "left", width=width, overflow="fold")
+        for row in section.rows:
+            grid.add_row(*map(Text, row))
+        parts += [Text(section.heading, "italic"), grid] if section.heading else [grid]
+    return parts
