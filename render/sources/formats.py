@@ -5,8 +5,6 @@ import posixpath
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
-
 from iebench.benchmark.errors import choose
 from iebench.render.mesh import Mesh, MeshError
 from iebench.render.sources.assets import Assets, FolderAssets, UnavailableFileError
@@ -19,8 +17,8 @@ READERS = {
     ".obj": "obj:read_obj",
     ".gltf": "gltf:read_gltf",
     ".glb": "gltf:read_gltf",
-    ".ply": "ply_stl:read_ply",
-    ".stl": "ply_stl:read_stl",
+    ".ply": "ply:read_ply",
+    ".stl": "stl:read_stl",
     ".off": "off:read_off",
 }
 
@@ -57,8 +55,10 @@ def read_mesh(assets: Assets, path: str, up: str, normalise: bool) -> Mesh:
 
 def warm_up() -> None:
     """Compile the OBJ reader, or load it from Numba's cache, so that workers need not each compile it."""
+    from iebench.render.jit import announce_compilation
     from iebench.render.sources.obj_scanner import scan
     from iebench.render.sources.polygons import triangulate
 
-    records = scan(b"v 0 0 0\nv 1 0 0\nv 0 1 0\n", "a triangle")
-    triangulate(records.positions, np.arange(3, dtype=np.int32), np.array([3], np.int32), "a triangle")
+    with announce_compilation("the mesh reader"):
+        records = scan(b"v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n", "a triangle")
+        triangulate(records.positions, records.corners[:, 0], records.polygons[:, 0], "a triangle")

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from iebench.render.jit import inline, jit
 from iebench.render.mesh import MeshError
 from iebench.render.sources import limits
-from iebench.render.sources.compiled import compiled
 from iebench.render.sources.obj_tokens import (
     LOWER_CASE,
     SLASH,
@@ -91,7 +91,7 @@ def scan(content: bytes, name: str) -> Records:
     )
 
 
-@compiled
+@jit
 def _scan(
     text: Text,
     positions: NDArray[np.float64],
@@ -185,7 +185,7 @@ def _scan(
     return _DONE, 0
 
 
-@compiled
+@inline
 def _from_zero(index: int, defined: int) -> int:
     """OBJ counts from 1, or backwards from the last record so far."""
     if index >= 0:

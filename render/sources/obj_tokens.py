@@ -6,7 +6,7 @@ The text must end with a newline: that is what stops every loop here before the 
 import numpy as np
 from numpy.typing import NDArray
 
-from iebench.render.sources.compiled import compiled
+from iebench.render.jit import inline
 
 Text = NDArray[np.uint8]
 
@@ -17,22 +17,22 @@ _POWERS_OF_TEN = 10.0 ** np.arange(309)
 _FULL_MANTISSA = 10**17
 
 
-@compiled
+@inline
 def ends_line(byte: int) -> bool:
     return byte == LINE_FEED or byte == CARRIAGE_RETURN  # noqa: SIM109
 
 
-@compiled
+@inline
 def ends_record(byte: int) -> bool:
     return ends_line(byte) or byte == HASH
 
 
-@compiled
+@inline
 def ends_word(byte: int) -> bool:
     return byte <= SPACE or byte == HASH or byte == BACKSLASH  # noqa: SIM109
 
 
-@compiled
+@inline
 def skip_blanks(text: Text, at: int) -> int:
     """Also skips the line break after a backslash, which continues a record."""
     while True:
@@ -52,7 +52,7 @@ def skip_blanks(text: Text, at: int) -> int:
             return at
 
 
-@compiled
+@inline
 def read_integer(text: Text, at: int) -> tuple[int, int]:
     """The value, which saturates, and the position after it; the position is unchanged if there are no digits."""
     start = at
@@ -66,7 +66,7 @@ def read_integer(text: Text, at: int) -> tuple[int, int]:
     return -value if negative else value, at if at > first_digit else start
 
 
-@compiled
+@inline
 def read_number(text: Text, at: int) -> tuple[float, int]:
     """The value and the position after it, or -1 for a word that is not a number. A comma may stand for the point."""
     negative = text[at] == MINUS

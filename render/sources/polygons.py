@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from iebench.render.jit import inline, jit
 from iebench.render.mesh import MeshError
-from iebench.render.sources.compiled import compiled
 from iebench.render.sources.limits import MAX_CONCAVE_CORNERS
 
 Indices = NDArray[np.int32]
@@ -30,7 +30,7 @@ def triangulate(positions: Points, vertices: Indices, ends: Indices, name: str) 
     return triangles[:count], owners[:count]
 
 
-@compiled
+@jit
 def _first_of_each_set(vertices: Indices, ends: Indices, last_user: Indices, slots: Indices) -> NDArray[np.bool_]:
     """`slots` is an empty hash table of polygons; `last_user` marks the vertices of the polygon at hand."""
     kept = np.zeros(len(ends), np.bool_)
@@ -56,7 +56,7 @@ def _first_of_each_set(vertices: Indices, ends: Indices, last_user: Indices, slo
     return kept
 
 
-@compiled
+@jit
 def _cut(
     positions: Points, vertices: Indices, ends: Indices, kept: NDArray[np.bool_], triangles: Indices, owners: Indices
 ) -> int:
@@ -80,7 +80,7 @@ def _cut(
     return count
 
 
-@compiled
+@inline
 def _flatten(positions: Points, vertices: Indices) -> Points:
     """The polygon seen along the axis that shows most of it, counter-clockwise."""
     across, along, largest = 0, 1, 0.0
@@ -98,14 +98,14 @@ def _flatten(positions: Points, vertices: Indices) -> Points:
     return outline
 
 
-@compiled
+@inline
 def _turn(outline: Points, a: int, b: int, c: int) -> float:
     """Positive where a, b, c turn left."""
     x, y = outline[a, 0], outline[a, 1]
     return (outline[b, 0] - x) * (outline[c, 1] - y) - (outline[b, 1] - y) * (outline[c, 0] - x)
 
 
-@compiled
+@inline
 def _is_convex(outline: Points) -> bool:
     for corner in range(len(outline)):  # noqa: SIM110
         if _turn(outline, corner - 2, corner - 1, corner) < 0:
@@ -113,7 +113,7 @@ def _is_convex(outline: Points) -> bool:
     return True
 
 
-@compiled
+@inline
 def _clip_ears(outline: Points, start: int, triangles: Indices) -> None:
     """Cut off one corner at a time whose triangle holds no other corner."""
     size = len(outline)
@@ -139,7 +139,7 @@ def _clip_ears(outline: Points, start: int, triangles: Indices) -> None:
         a = c
 
 
-@compiled
+@inline
 def _blocks(outline: Points, point: int, a: int, b: int, c: int) -> bool:
     if _turn(outline, c, a, point) < 0 or _turn(outline, a, b, point) < 0 or _turn(outline, b, c, point) < 0:
         return False

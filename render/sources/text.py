@@ -16,3 +16,8 @@ def decode_name(content: bytes) -> str:
         return content.decode().strip()
     except UnicodeDecodeError:
         return content.decode("cp1252", "replace").strip()
+
+
+def as_utf8(content: bytes) -> bytes:
+    """For trimesh, which needs one more package to read any other encoding, and knows only line feeds."""
+    return without_byte_order_mark(content).decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n").encode()
