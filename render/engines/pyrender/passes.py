@@ -1,0 +1,110 @@
+"""A view as the mean of many OpenGL passes, in linear light. Import this only once a context is current.
+
+Each pass moves the camera within the pixel filter, and lights the scene from one point of the sun, one point of the spot
+and one direction of the sky or floor, each with a shadow map. The mean has soft shadows, occlusion and smooth edges.
+pyrender's own renderer cannot do this: it writes 8 bits with a gamma, and drops back faces from its shadows.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from OpenGL import GL
+
+from iebench.render import scene
+from iebench.render.engines.pyrender import sampling
+from iebench.render.engines.pyrender.resources import FIRST_FREE_UNIT, Model, Program, Square, Target
+from iebench.render.engines.pyrender.sampling import Pass
+
+_SHADOW_MAP_SIZE = 256
+_FLOOR_TO_WORLD = np.array([[8, 0, 0, 0], [0, 8, 0, 0], [0, 0, 1, scene.FLOOR_HEIGHT], [0, 0, 0, 1]])
+_LIGHTS = ("sun", "spot", "ambient")
+
+
+class Pipeline:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._surface = Program("opacity", "lights", "surface")
+        self._floor = Program("lights", "floor")
+        self._cover = Program("opacity", "cover")
+        self._copy = Program("copy")
+        self._square = Square()
+        self._image, self._sum = Target(size), Target(size)
+        self._shadow_maps = {light: Target(_SHADOW_MAP_SIZE, colour=False) for light in _LIGHTS}
+        for program in (self._surface, self._floor):
+            program.use(
+                sun_strength=scene.SUN_STRENGTH,
+                sky_radiance=scene.SKY_RADIANCE,
+                spot_cutoff=np.cos(scene.SPOT_ANGLE / 2),
+                spot_blend=scene.SPOT_BLEND,
+                camera_position=scene.CAMERA_POSITION,
+            )
+
+    def radiance(self, model: Model, view: scene.View, passes: Sequence[Pass]) -> NDArray[np.float32]:
+        for program in (self._surface, self._floor):
+            program.use(
+                floor_albedo=view.floor_albedo,
+                floor_radiance=view.floor_albedo * (scene.SUN_IRRADIANCE / np.pi + scene.SKY_RADIANCE),
+                spot_intensity=view.spot_colour * scene.SPOT_POWER / (4 * np.pi),
+                spot_axis=-view.spot_position / scene.SPOT_DISTANCE,
+                shadow_texel=2 * model.radius / _SHADOW_MAP_SIZE,
+            )
+        return self._mean(passes, lambda each: self._draw_lit(model, view, each))[..., :3]
+
+    def coverage(self, model: Model, view: scene.View, passes: Sequence[Pass]) -> NDArray[np.float32]:
+        def draw(each: Pass) -> None:
+            self._image.draw_into()
+            self._cover.use(to_world=view.object_to_world, to_clip=self._camera(each))
+            model.draw(self._cover, shaded=False, solid=True)
+
+        return self._mean(passes, draw)[..., 0]
+
+    def _mean(self, passes: Sequence[Pass], draw: Callable[[Pass], None]) -> NDArray[np.float32]:
+        self._sum.draw_into()
+        GL.glBlendFunc(GL.GL_ONE, GL.GL_ONE)
+        for each in passes:
+            GL.glEnable(GL.GL_DEPTH_TEST)
+            draw(each)
+            self._sum.draw_into(clear=False)
+            GL.glDisable(GL.GL_DEPTH_TEST)
+            GL.glEnable(GL.GL_BLEND)
+            self._copy.use(
+                to_world=np.eye(4), to_clip=np.eye(4), image=self._image.bind(FIRST_FREE_UNIT + len(_LIGHTS))
+            )
+            self._square.draw()
+            GL.glDisable(GL.GL_BLEND)
+        return self._sum.read() / len(passes)
+
+    def _camera(self, each: Pass) -> scene.Array:
+        return sampling.camera_matrix(2 * each.pixel_offset / self._size)
+
+    def _draw_lit(self, model: Model, view: scene.View, each: Pass) -> None:
+        centre = view.object_to_world[:3, 3]
+        spot = view.spot_position + scene.SPOT_RADIUS * each.on_spot @ sampling.frame(view.spot_position)[:2]
+        matrices = (
+            sampling.distant_light_matrix(each.towards_sun, centre, model.radius),
+            sampling.point_light_matrix(spot, centre, model.radius),
+            sampling.distant_light_matrix(each.towards_ambient, centre, model.radius),
+        )
+        lights: dict[str, object] = {}
+        for unit, (light, matrix) in enumerate(zip(_LIGHTS, matrices, strict=True), FIRST_FREE_UNIT):
+            self._shadow_maps[light].draw_into()
+            self._cover.use(to_world=view.object_to_world, to_clip=matrix, opacity_threshold=each.opacity_threshold)
+            model.draw(self._cover, shaded=False)
+            lights |= {f"{light}_matrix": matrix, f"{light}_map": self._shadow_maps[light].bind(unit)}
+        lights |= {"towards_sun": each.towards_sun, "spot_position": spot, "towards_ambient": each.towards_ambient}
+        self._image.draw_into()
+        camera, threshold = self._camera(each), each.opacity_threshold
+        self._surface.use(to_world=view.object_to_world, to_clip=camera, opacity_threshold=threshold, **lights)
+        model.draw(self._surface)
+        self._floor.use(to_world=_FLOOR_TO_WORLD, to_clip=camera, **lights)
+        self._square.draw()
+
+    def delete(self) -> None:
+        programs = (self._surface, self._floor, self._cover, self._copy)
+        for resource in (*programs, self._square, self._image, self._sum, *self._shadow_maps.values()):
+            resource.delete()
+
+
+def describe_driver() -> str:
+    return GL.glGetString(GL.GL_RENDERER).decode().partition(" (")[0]
