@@ -55,7 +55,8 @@ def run_on_cluster(job: Job, shards: Sequence[PlannedShard], execution: "Executi
             time.sleep(max(0.5, 20 * (time.monotonic() - started)))
     if missing := missing_views():
         raise IebenchError(
-            f"The cluster's jobs ended with {missing:,} views not made. Finished work is kept: run the same command again."
+            f"The cluster's jobs ended with {missing:,} views not made. "
+            "Finished work is kept: run the same command again."
         )
     progress(total, total)
 

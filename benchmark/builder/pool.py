@@ -76,7 +76,8 @@ class _Worker:
         assert self._process.stdout
         with contextlib.suppress(Exception), self._process.stdout as pipe:
             while True:
-                events.put((self, *pickle.load(pipe)))
+                kind, content = pickle.load(pipe)
+                events.put((self, kind, content))
         code = self._process.wait()
         events.put((self, "crashed", f"killed by signal {-code}" if code < 0 else f"exit code {code}"))
 

@@ -45,7 +45,7 @@ class RayCluster:
         return max(1, int(self._ray.cluster_resources().get("GPU" if self._gpus else "CPU", 1)))
 
     def submit(self, job: Job, batches: Sequence[Batch]) -> None:
-        options = {"num_cpus": 1, "num_gpus": self._gpus, "max_retries": _RETRIES_AFTER_A_LOST_NODE}
+        options: dict[str, Any] = {"num_cpus": 1, "num_gpus": self._gpus, "max_retries": _RETRIES_AFTER_A_LOST_NODE}
         remote, shared_job = self._ray.remote(**options)(run_on_node), self._ray.put(job)
         self._running = [remote.remote(shared_job, [batch], 1) for batch in batches]
 

@@ -112,6 +112,11 @@ def _source(
 def _given_latents(path: Path) -> "LatentTable":
     from iebench.benchmark.latent_table import read_latents_csv
 
+    if path.is_dir() or path.name.lower().endswith((".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")):
+        from iebench.tools.published.tree import read_tree_latents
+
+        with progress_bar("Reading latents", "files") as progress:
+            return read_tree_latents(path, progress)
     return read_latents_csv(path)
 
 
