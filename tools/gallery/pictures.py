@@ -39,7 +39,8 @@ def scan_path(pixels: NDArray[np.uint8], seed: int) -> str:
     fixations = sample_fixations(torch.tensor(pixels[None, ..., 3]), _FIXATIONS, generator=generator)[0].tolist()
     points, radius = [(column + 0.5, row + 0.5) for row, column in fixations], max(height, width) / 22
     marks = "".join(
-        f'<circle cx="{x}" cy="{y}" r="{radius:.1f}"/><text x="{x}" y="{y}" font-size="{1.5 * radius:.1f}">{number}</text>'
+        f'<circle cx="{x}" cy="{y}" r="{radius:.1f}"/>'
+        f'<text x="{x}" y="{y}" font-size="{1.5 * radius:.1f}">{number}</text>'
         for number, (x, y) in enumerate(points, start=1)
     )
     line = " ".join(f"{x},{y}" for x, y in points)
