@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCE := benchmark render models tools
+
+.PHONY: demo test lint
+
+# Rendering needs no torch, so the demo installs only what it uses and starts in a minute or two.
+demo: $(VENV)/.render
+	$(BIN)/iebench render --demo --limit 60 --views 10 --out data/demo
+
+test: $(VENV)/.test
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile $(PYTEST_FLAGS)
+
+# mypy and import-linter do not see through setuptools' package-dir, so they get a folder of links.
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p $(VENV)/links/iebench
+	for folder in $(SOURCE); do ln -sfn "$(CURDIR)/$$folder" $(VENV)/links/iebench/$$folder; done
+	cd $(VENV)/links && ../bin/mypy --config-file "$(CURDIR)/pyproject.toml" -p iebench
+	cd $(VENV)/links && ../bin/lint-imports --config "$(CURDIR)/pyproject.toml" --no-cache
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.render: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet filelock h5py numba numpy pillow rich scipy trimesh typer
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+$(VENV)/.test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[test]"
+	touch $@
