@@ -12,11 +12,13 @@ from iebench.models.deepgaze.mixture import Mixture
 from iebench.models.deepgaze.readouts import Readouts
 from iebench.models.deepgaze.resampling import half
 from iebench.models.deepgaze.rewrites import simplify
-from iebench.models.deepgaze.runtimes import onnx_is_usable, onnx_runner, release_memory, torch_runner
+from iebench.models.deepgaze.runtimes import onnx_is_usable, onnx_runner, release_memory, torch_runner, trim_heap
 from iebench.models.saliency.settings import MIN_SIDE, PRECISIONS
 
 _MEAN = (0.485, 0.456, 0.406)
 _STD = (0.229, 0.224, 0.225)
+# Temporaries wander through the gaps that loading left in the heap, and would slowly make all of them resident.
+_CALLS_BETWEEN_TRIMS = 16
 
 
 class DeepGaze:
@@ -29,6 +31,7 @@ class DeepGaze:
         dtype = getattr(torch, choose("precision", precision, PRECISIONS))
         onnx = onnx and self.device.type == "cpu" and dtype == torch.float32 and onnx_is_usable()
         self.runtime = "onnxruntime" if onnx else "torch"
+        self._calls = 0
         self._branches = []
         for index in range(len(BACKBONES)):
             traced = simplify(build_backbone(index, state))
@@ -46,6 +49,9 @@ class DeepGaze:
         if min(height, width) < MIN_SIDE:
             # DenseNet's taps would shrink to one cell, and the readouts would magnify rounding noise.
             raise InputError(f"DeepGaze needs sides of at least {MIN_SIDE} pixels, not {height} x {width}.")
+        self._calls += 1
+        if self._calls % _CALLS_BETWEEN_TRIMS == 0:
+            trim_heap()
         normalised = (half(images).to(self.device).float() / 255 - self._mean) / self._std
         grid = (-(-height // 32), -(-width // 32))
         with exact_convolutions():

@@ -54,6 +54,10 @@ def onnx_runner(traced: fx.GraphModule) -> Runner:
 def release_memory() -> None:
     """Loading leaves copies of the weights in reference cycles and in glibc's free lists: a gigabyte a worker."""
     gc.collect()
+    trim_heap()
+
+
+def trim_heap() -> None:
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -12,6 +12,7 @@ from iebench.benchmark.shards import ShardReader, make_sample, sample_key
 from iebench.tools.sources import ImageSource
 
 LOGP = "logp.npy"
+_INHERITED = ("preset", "split", "engine", "sweep")
 
 
 class Picture(NamedTuple):
@@ -69,7 +70,13 @@ class StoredDataset:
 
     def describe(self) -> dict[str, Any]:
         manifest = self._reader.manifest
-        return {"source": "shards", "source_fingerprint": manifest.fingerprint, "source_recipe": manifest.recipe}
+        return {
+            # Export and evaluation look these up at the top of a recipe.
+            **{name: manifest.recipe[name] for name in _INHERITED if name in manifest.recipe},
+            "source": "shards",
+            "source_fingerprint": manifest.fingerprint,
+            "source_recipe": manifest.recipe,
+        }
 
     def items(self) -> list[Item]:
         index = self._reader.index

@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from iebench.benchmark.builder import Execution, build
@@ -12,7 +12,7 @@ from iebench.benchmark.shards.manifest import MANIFEST, WORK_FOLDER
 from iebench.models.saliency import SaliencySettings
 from iebench.models.saliency.centerbias import read_template
 from iebench.models.saliency.official_files import with_files
-from iebench.tools.saliency.devices import check_device_name, default_workers, find_devices
+from iebench.tools.saliency.devices import check_device_name, place
 from iebench.tools.saliency.pictures import PictureSource, PlainImages, StoredDataset
 from iebench.tools.saliency.plan import make_plan
 from iebench.tools.saliency.producer import SaliencyProducer
@@ -37,22 +37,19 @@ class Request:
 
 
 def add_saliency(request: Request, out: Path, execution: Execution) -> Manifest:
+    check_device_name(request.device)
     # Compressed archives are unpacked beside the output, where workers on any node can read them.
     spool = out / f".spool-{uuid.uuid4().hex}"
     try:
         source, maps = _open(request, out, spool)
         for notice in source.notices:
             say(notice)
-        device = check_device_name(request.device)
-        if not (isinstance(maps, SaliencySettings) and maps.is_deepgaze):
+        if isinstance(maps, SaliencySettings) and maps.is_deepgaze:
+            device, execution = place(request.device, execution)
+        else:
             device = "cpu"
-        elif execution.executor == "local":
-            devices = find_devices(device)
-            device = devices[0] if len(devices) == 1 else "cuda"
-            execution = replace(execution, workers=execution.workers or default_workers(devices))
-            say(f"DeepGaze runs on {', '.join(devices)}.")
-        elif device == "auto":
-            device = "cuda" if "gpus" in execution.slurm else "cpu"
+            if request.device not in ("auto", device):
+                say(f"Warning: only DeepGaze uses --device {request.device}. This run is on the CPU.")
         producer = SaliencyProducer(source, maps, request.storage, device, request.batch_size)
         plan = make_plan(producer, request.limit, request.seed)
         images = sum(item.views for item in plan.items)

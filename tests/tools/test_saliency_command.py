@@ -1,0 +1,246 @@
+import io
+import json
+import re
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from deepgaze_files import blobs, save_image, synthetic_files
+from PIL import Image
+
+from iebench.benchmark import load
+from iebench.benchmark.builder import Execution
+from iebench.benchmark.files import sha256_of
+from iebench.benchmark.loaders.saccades import SaccadePolicy, sample_saccades
+from iebench.benchmark.shards import Manifest, ShardReader
+from iebench.models.saliency import SaliencyModel, SaliencySettings
+from iebench.tools.saliency import devices, producer
+from iebench.tools.saliency.samples import Storage
+
+SPECTRAL = ("--model", "spectral", "--workers", 1)
+
+
+@pytest.fixture(autouse=True)
+def release(tmp_path, monkeypatch):
+    """A folder served on loopback in place of DeepGaze's release, and an empty cache."""
+    (folder := tmp_path / "release").mkdir()
+    quiet = type("Quiet", (SimpleHTTPRequestHandler,), {"log_message": lambda *_: None})
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(quiet, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr("iebench.models.saliency.official_files.RELEASE_URL", address)
+        monkeypatch.setenv("IEBENCH_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield folder
+        server.shutdown()
+
+
+@pytest.fixture
+def stl10(tmp_path):
+    """Dark images with one bright square about row 20 + 10 n, column 70."""
+    (folder := tmp_path / "stl10_binary").mkdir()
+    images = np.full((5, 96, 96, 3), (10, 20, 30), np.uint8)
+    for number, image in enumerate(images):
+        image[17 + 10 * number : 24 + 10 * number, 67:74] = (255, 200, 100)
+    (folder / "train_X.bin").write_bytes(images[:3].transpose(0, 3, 2, 1).tobytes())
+    (folder / "train_y.bin").write_bytes(bytes([10, 1, 4]))
+    (folder / "unlabeled_X.bin").write_bytes(images[3:].transpose(0, 3, 2, 1).tobytes())
+    names = ["train/000000", "train/000001", "train/000002", "unlabeled/000000", "unlabeled/000001"]
+    return folder, dict(zip(names, images, strict=True))
+
+
+def stored(folder):
+    """(pixels, logp, label) by name."""
+    reader = ShardReader(folder)
+    return {
+        reader.index.name_of(row)[1]: (
+            reader.image(row),
+            np.load(io.BytesIO(reader.read(row, "logp.npy"))) if "logp.npy" in reader.manifest.members else None,
+            reader.index.label[row],
+        )
+        for row in range(len(reader.index))
+    }
+
+
+def test_stl10_to_four_channels_to_saccades(cli, stl10, tmp_path, monkeypatch):
+    root, images = stl10
+    monkeypatch.chdir(tmp_path)
+    run = cli("saliency", "stl10", "--root", root, *SPECTRAL, "--json")
+    assert "subset" in run.err and "MB of disk" in run.err
+    assert (run.json["kind"], run.json["recipe"]["model"]) == ("saliency", "spectral")
+    found = stored(Path("data/stl10-saliency"))
+    assert [found[name][2] for name in images] == [9, 0, 3, -1, -1]
+    for number, (name, image) in enumerate(images.items()):
+        pixels, logp, _ = found[name]
+        np.testing.assert_array_equal(pixels[..., :3], image)
+        assert logp.dtype == np.float16 and np.exp(logp.astype(float)).sum() == pytest.approx(1, abs=0.005)
+        assert (pixels[..., 3].min(), pixels[..., 3].max()) == (1, 255)
+        np.testing.assert_allclose(pixels[..., 3], np.maximum(255 * np.exp(logp - logp.max()), 1), atol=2)
+        np.testing.assert_allclose(np.unravel_index(logp.argmax(), logp.shape), (20 + 10 * number, 70), atol=3)
+
+    batch = torch.stack([item["image"] for item in load("data/stl10-saliency", split="train")])
+    seen = sample_saccades(batch, 200, SaccadePolicy(inhibition=False), generator=torch.Generator().manual_seed(0))
+    assert (seen.patches[:, :, 0].amax(dim=(2, 3)) == 255).float().mean() > 0.7
+
+    card = re.findall(r"```python\n(.*?)```", Path("data/stl10-saliency/README.md").read_text(), re.DOTALL)[0]
+    monkeypatch.chdir("data/stl10-saliency")
+    read, scope = [], {}
+    scope["print"] = lambda *_: read.append((scope["fields"]["model"], scope["image"]))
+    exec(card, scope)
+    assert len(read) == 3 and all(np.array_equal(image, found[name][0]) for name, image in read)
+
+
+def test_deepgaze_is_downloaded_once_and_recorded(cli, release, tmp_path, tmp_path_factory):
+    weights, centerbias = synthetic_files(tmp_path_factory)
+    for file in (weights, centerbias):
+        (release / file.name).symlink_to(file)
+    save_image(tmp_path / "in/a.png", blobs(139, 171))
+    arguments = ("saliency", "folder", tmp_path / "in", "--out", tmp_path / "out", "--work-size", 171, "--json")
+    recipe = cli(*arguments, "--device", "cpu").json["recipe"]
+    assert (recipe["weights_sha256"], recipe["centerbias_sha256"]) == (sha256_of(weights), sha256_of(centerbias))
+    assert (recipe["model"], recipe["work_size"], recipe["input_range"]) == ("deepgaze2e", 171, [0, 255])
+    reference = np.load(Path(__file__).parents[1] / "data/deepgaze_reference.npz")["odd"]
+    np.testing.assert_allclose(stored(tmp_path / "out")["a.png"][1][::3, ::3], reference, atol=0.009)  # float16
+
+    for file in release.iterdir():
+        file.unlink()
+    assert "as_published was false" in cli(*arguments, "--as-published", expect=2).err
+    cached = tmp_path / "cache/deepgaze/deepgaze2e.pth"
+    with open(cached, "r+b") as file:
+        file.truncate(1 << 20)
+    assert f"{cached} is cut short" in cli(*arguments, expect=2).err
+    assert Manifest.read(tmp_path / "out").counts["samples"] == 1
+
+
+def test_a_failed_download_names_the_ways_out_and_writes_nothing(cli, stl10, tmp_path):
+    message = cli("saliency", "stl10", "--root", stl10[0], "--out", tmp_path / "out", expect=1).err
+    assert all(part in message for part in ("--weights", "--model spectral", "cache/deepgaze/deepgaze2e.pth"))
+    assert not (tmp_path / "out").exists()
+
+
+def test_any_image_file_is_read_or_logged(cli, tmp_path):
+    folder, picture = tmp_path / "in", Image.fromarray(blobs(30, 50))
+    (folder / "cats").mkdir(parents=True)
+    for mode, suffix in [("L", "png"), ("P", "gif"), ("CMYK", "jpg"), ("RGBA", "png"), ("1", "bmp")]:
+        picture.convert(mode).save(folder / f"cats/{mode}.{suffix}")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture.save(folder / "cats/turned.png", exif=exif)
+    (folder / "cats/broken.jpg").write_bytes(b"not an image")
+    cli("saliency", "folder", folder, "--out", tmp_path / "out", *SPECTRAL)
+
+    found = stored(tmp_path / "out")
+    np.testing.assert_array_equal(found.pop("cats/turned.png")[0][..., :3], np.rot90(picture, -1))
+    assert len(found) == 5
+    for name, (pixels, logp, _) in found.items():
+        np.testing.assert_array_equal(pixels[..., :3], Image.open(folder / name).convert("RGB"))
+        np.testing.assert_allclose(logp, SaliencyModel(SaliencySettings("spectral"))([pixels[..., :3]])[0], atol=0.01)
+    (failure,) = map(json.loads, (tmp_path / "out/failures.jsonl").read_text().splitlines())
+    assert failure["model"] == "cats/broken.jpg" and "not an image" in failure["reason"]
+
+
+def test_size_no_logp_and_limit(cli, tmp_path):
+    for name, shape in {"a/wide": (100, 200), "b/small": (9, 12), "c/thin": (300, 2)}.items():
+        for number in range(2):
+            save_image(tmp_path / f"in/{name}{number}.png", blobs(*shape))
+    flags = ("--size", 40, "--no-logp", "--limit", 3)
+    run = cli("saliency", "folder", tmp_path / "in", "--out", tmp_path / "out", *flags, *SPECTRAL, "--json")
+    assert run.json["members"] == ["cls", "json", "png"]
+    shapes = {label: pixels.shape for pixels, _, label in stored(tmp_path / "out").values()}
+    assert shapes == {0: (20, 40, 4), 1: (9, 12, 4), 2: (40, 1, 4)}
+
+
+def test_bytes_depend_on_neither_workers_nor_a_repair(cli, shared, tmp_path):
+    arguments = ("saliency", "folder", shared / "data/stl10_sample/images", "--model", "spectral", "--limit", 70)
+    cli(*arguments, "--out", tmp_path / "one", "--workers", 1)
+    cli(*arguments, "--out", tmp_path / "two", "--workers", 2)
+    whole = (shard := tmp_path / "one/train/000000.tar").read_bytes()
+    assert (tmp_path / "two/train/000000.tar").read_bytes() == whole
+    shard.write_bytes(whole[:5000])
+    cli(*arguments, "--out", tmp_path / "one", "--batch-size", 3)
+    assert shard.read_bytes() == whole
+
+
+def save_maps(folder, split, maps):
+    (folder / split).mkdir(parents=True, exist_ok=True)
+    np.save(folder / split / f"saliency_{split}.npy", np.asarray(maps, np.float32))
+
+
+def test_the_authors_maps_are_packed_in_order(cli, stl10, tmp_path):
+    maps = np.zeros((5, 1, 96, 96))
+    for number, probabilities in enumerate(maps):
+        probabilities[0, number, 70:74] = [0, 0.001, 0.2, 0.799]
+    maps[4] = np.nan
+    save_maps(tmp_path / "maps", "train", maps[:3])
+    save_maps(tmp_path / "maps", "unlabeled", maps[3:])
+    arguments = ("saliency", "stl10", "--root", stl10[0], "--maps", tmp_path / "maps", "--out", tmp_path / "out")
+    result = cli(*arguments, "--workers", 1, "--json").json
+    assert result["recipe"]["maps_sha256"]["saliency_train.npy"] == sha256_of(
+        tmp_path / "maps/train/saliency_train.npy"
+    )
+    assert "Map 1 of saliency_unlabeled.npy" in result["failed"][0]["reason"]
+    found = stored(tmp_path / "out")
+    for number, (name, image) in enumerate(list(stl10[1].items())[:4]):
+        pixels, logp, _ = found[name]
+        np.testing.assert_array_equal(pixels[..., :3], image)
+        assert pixels[number, 70:74, 3].tolist() == [1, 1, 64, 255] and np.isfinite(logp).all()
+        np.testing.assert_allclose(np.exp(logp.astype(float)), maps[number, 0], rtol=0.005, atol=1e-30)
+
+    for wrong, message in [(maps[:2], "2 maps, which do not match the 3"), (maps[:3] - 9, "logarithms")]:
+        save_maps(tmp_path / "maps", "train", wrong)
+        assert message in cli(*arguments, expect=2).err
+    (file := tmp_path / "maps/train/saliency_train.npy").write_bytes(file.read_bytes()[:-1])
+    assert "saliency_train.npy is cut short" in cli(*arguments, expect=2).err
+    file.unlink()
+    assert "saliency_train.npy is missing" in cli(*arguments, expect=2).err
+
+
+@pytest.mark.parametrize("name, message", [("train_X.bin", "truncated"), ("train_y.bin", "do not match")])
+def test_a_damaged_stl10_file_is_named_before_any_download(cli, stl10, tmp_path, name, message):
+    (file := stl10[0] / name).write_bytes(file.read_bytes()[:-1])
+    error = cli("saliency", "stl10", "--root", stl10[0], "--out", tmp_path / "out", expect=2).err
+    assert name in error and message in error
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        (["--model", "deepgaze"], "deepgaze2e, deepgaze2e-upstream, spectral"),
+        (["--work-size", 96], "from 128"),
+        (["--weights", "absent.pth"], "absent.pth"),
+        (["--centerbias", "absent.npy"], "absent.npy"),
+        (["--device", "gpu"], "auto, cpu, cuda"),
+        (["--model", "spectral", "--as-published"], "for DeepGaze"),
+        (["--model", "spectral", "--precision", "float16"], "--precision"),
+    ],
+)
+def test_bad_flags(cli, stl10, tmp_path, flags, message):
+    assert message in cli("saliency", "stl10", "--root", stl10[0], "--out", tmp_path / "out", *flags, expect=2).err
+    assert not (tmp_path / "out").exists()
+
+
+def test_each_gpu_gets_one_worker(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    started = []
+    monkeypatch.setattr(producer, "SaliencyModel", lambda settings, device, batch_size: started.append(device))
+    for name, expected in [("auto", ["cuda:0", "cuda:1", "cuda:2"]), ("cuda:1", ["cuda:1"])]:
+        started.clear()
+        device, execution = devices.place(name, Execution())
+        for slot in range(execution.workers):
+            producer.SaliencyProducer(None, SaliencySettings(), Storage(), device).start(slot)
+        assert started == expected
+    with pytest.raises(ValueError, match="no device cuda:3"):
+        devices.place("cuda:3", Execution())
+
+
+@pytest.mark.slow
+def test_bench(cli):
+    result = cli("bench", "saliency", "--work-size", 128, "--rounds", 1, "--memory-images", 24, "--json").json
+    assert result["weights"] == "synthetic" and result["models"]["deepgaze2e"]["images_per_cpu_second"] > 0
+    assert result["upstream"] is None or result["upstream"]["agrees"]
+    assert result["memory"][-1]["images"] == 24
