@@ -1,0 +1,154 @@
+"""Where a sparse grid of lines along each axis crosses the surface. Neighbours on a line see each other."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iebench.render.engines.fast import raster
+from iebench.render.engines.fast.depth_maps import DepthMaps, is_open, parallel_projections
+from iebench.render.engines.fast.directions import axis_frames
+from iebench.render.engines.fast.lanes import LANES, bits, floats, lane, lowest_bit, where
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, load, store
+from iebench.render.engines.fast.quality import Quality
+from iebench.render.engines.fast.triangles import Geometry, corner_and_edges, surface_area
+from iebench.render.engines.fast.vectors import (
+    cross,
+    dot,
+    gather3,
+    load3,
+    normalised,
+    plus_scaled,
+    row3,
+    scaled,
+    store3,
+    transformed,
+    write3,
+)
+from iebench.render.jit import kernel, kernel_part
+
+POSITION, FACING, EXPOSURE = 0, 3, 6
+_MOST_ON_A_LINE = 32
+_COINCIDENT = 1e-4
+
+
+class Crossings(NamedTuple):
+    """Line after line, each in the direction of its axis. Side 0 of a crossing faces that way, side 1 back."""
+
+    records: FloatArray
+    """(block, field, lane): position; the normal of side 0; for each side, how many directions are open to it."""
+    faces: IntArray
+    axes: IntArray
+    lines: IntArray
+    """Equal for the crossings of one line."""
+
+
+def find_crossings(
+    geometry: Geometry, triangles: raster.Triangles, radius: float, maps: DepthMaps, quality: Quality
+) -> tuple[Crossings, float]:
+    """Also returns the area of surface that one crossing stands for."""
+    frames = axis_frames(quality.axes, quality.coarse_axes)
+    wanted_spacing = math.sqrt(len(frames) * surface_area(triangles.corners) / 2 / quality.crossings)
+    across = min(max(round(2 * radius / max(wanted_spacing, 1e-9)), 4), 96)
+    spacing = 2 * radius / across
+    projections = parallel_projections(frames, across, spacing, 1.0)
+    capacity = LANES * blocks_for(2 * quality.crossings)
+    found = Crossings(aligned((capacity // LANES, EXPOSURE + 2, LANES)), *np.zeros((3, capacity), np.int32))
+    counts = np.zeros((blocks_for(across), across, LANES), np.int32)
+    depths, faces = (np.zeros((counts.size, _MOST_ON_A_LINE), kind) for kind in (np.float32, np.int32))
+    table, count = raster.set_up_table(), 0
+    for axis, inverse in enumerate(np.linalg.inv(projections)):
+        _draw(triangles, projections[axis], axis, counts, depths, faces, table)
+        count = _collect(counts, depths, faces, inverse, axis, found, count)
+    _face_and_expose(geometry, maps, quality.coarse_axes, found, blocks_for(count))
+    return Crossings(found.records, *(array[:count] for array in found[1:])), 2 * spacing**2 / len(frames)
+
+
+@kernel
+def _draw(
+    triangles: raster.Triangles,
+    projection: FloatArray,
+    axis: int,
+    counts: IntArray,
+    depths: FloatArray,
+    faces: IntArray,
+    table: FloatArray,
+) -> None:
+    bands, width = counts.shape[:2]
+    for block in range(len(triangles.corners)):
+        pending = raster.set_up(triangles.corners, block, projection, width, bands, table)
+        while pending:
+            triangle = lowest_bit(pending)
+            pending &= pending - 1
+            face, opacity = triangles.faces[block, triangle], triangles.opacity[block, triangle]
+            first_band, end_band = raster.band_range(table, triangle)
+            for band in range(first_band, end_band):
+                start, end, span = raster.span_in_band(table, triangle, band, floats(0.0), width)
+                for column in range(start, end):
+                    inside, z = raster.sample_span(span, column)
+                    if opacity < 1:
+                        inside &= raster.screen_door(column, band, face, axis, opacity)
+                    rows = bits(inside)
+                    while rows:
+                        row = lowest_bit(rows)
+                        rows &= rows - 1
+                        line, count = (band * width + column) * LANES + row, counts[band, column, row]
+                        counts[band, column, row] += _insert(depths[line], faces[line], count, lane(z, row), face)
+
+
+@kernel_part
+def _insert(depths: FloatArray, faces: IntArray, count: int, depth: float, face: int) -> bool:
+    """Keep a line's crossings sorted. Of coincident faces the first stands for all."""
+    place = 0
+    while place < count and depths[place] < depth - _COINCIDENT:
+        place += 1
+    if count == len(depths) or (place < count and depths[place] < depth + _COINCIDENT):
+        return False
+    for i in range(count, place, -1):
+        depths[i], faces[i] = depths[i - 1], faces[i - 1]
+    depths[place], faces[place] = depth, face
+    return True
+
+
+@kernel
+def _collect(
+    counts: IntArray,
+    depths: FloatArray,
+    faces: IntArray,
+    to_object: NDArray[np.float32],
+    axis: int,
+    found: Crossings,
+    count: int,
+) -> int:
+    """Move one axis's lines to `found`, leaving `counts` zero."""
+    line = 0
+    for band in range(len(counts)):
+        for column in range(counts.shape[1]):
+            for row in range(LANES):
+                length, first = counts[band, column, row], count
+                for i in range(length if count + length <= len(found.faces) else 0):
+                    position = transformed(to_object, (column, band * LANES + row, depths[line, i]))
+                    write3(found.records, count, POSITION, position)
+                    found.faces[count], found.axes[count], found.lines[count] = faces[line, i], axis, first
+                    count += 1
+                counts[band, column, row] = 0
+                line += 1
+    return count
+
+
+@kernel
+def _face_and_expose(geometry: Geometry, maps: DepthMaps, axes: int, found: Crossings, blocks: int) -> None:
+    for block in range(blocks):
+        _, first, second = corner_and_edges(geometry, load(found.faces, block * LANES))
+        facing = normalised(cross(first, second))
+        along = dot(facing, gather3(maps.axes, 3 * load(found.axes, block * LANES)))
+        facing = scaled(facing, where(along < 0.0, -1.0, 1.0))
+        store3(found.records, block, FACING, facing)
+        for side in range(2):
+            position = plus_scaled(load3(found.records, block, POSITION), facing, maps.lift)
+            exposure = floats(0.0)
+            for axis in range(axes):
+                exposure += where(is_open(maps, axis, position, facing, dot(facing, row3(maps.axes, axis))), 1.0, 0.0)
+            store(found.records, (block, EXPOSURE + side), exposure)
+            facing = scaled(facing, -1.0)

@@ -1,0 +1,137 @@
+"""The spot's shadow: one depth map a view, read with percentage-closer soft shadows."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iebench.render import scene
+from iebench.render.engines.fast import raster
+from iebench.render.engines.fast.directions import disc_points
+from iebench.render.engines.fast.lanes import LANES, Floats, Mask, bits, floats, floor, lowest_bit, maximum, where
+from iebench.render.engines.fast.memory import FloatArray, aligned, blocks_for, gather, load, store
+from iebench.render.engines.fast.quality import Quality
+from iebench.render.engines.fast.triangles import in_front
+from iebench.render.engines.fast.vectors import Triple, clamp, dot, plus_scaled, triple
+from iebench.render.jit import kernel, kernel_part
+
+_WIDEST = 0.35
+"""The tangent of a half angle that holds the cone and its soft edge."""
+_MOST_TEXELS = 320
+_LIFT = 0.2
+
+
+class ShadowMap(NamedTuple):
+    texels: FloatArray
+    """(band, column, lane): one over the depth of the nearest surface, or zero."""
+    projection: FloatArray
+    across: Triple
+    down: Triple
+    """How a ray from the spot changes from one texel to the next."""
+    nearest: float
+    penumbra: float
+    """Its radius in texels, for each unit of inverse depth between a blocker and a receiver."""
+    lift: float
+    search_taps: FloatArray
+
+
+@cache
+def taps(count: int, with_centre: bool = False) -> FloatArray:
+    """(count, 3): points of the unit disc and their distance from its centre."""
+    points = disc_points(count - with_centre)
+    points = np.vstack([np.zeros((int(with_centre), 2)), points - points.mean(0)])
+    return np.column_stack([points, np.linalg.norm(points, axis=1)]).astype(np.float32)
+
+
+def draw_shadow_map(
+    triangles: raster.Triangles, radius: float, lamp: NDArray[np.float64], aim: NDArray[np.float64], quality: Quality
+) -> ShadowMap:
+    """The map frames the object; or the spot's cone, if the object is so large or so near that this is narrower."""
+    distance = math.hypot(*lamp)
+    half_width = radius / math.sqrt(max(distance**2 - radius**2, 1e-12))
+    forward, half_width = (-lamp / distance, half_width) if half_width < _WIDEST else (aim, _WIDEST)
+    bands = blocks_for(min(max(math.ceil(2 * radius / quality.texel_width), 24), _MOST_TEXELS))
+    width = bands * LANES
+    focal = (width / 2 - 2) / half_width
+    across, down = _perpendiculars(*forward.tolist())
+    projection = np.zeros((4, 4))
+    projection[[0, 1, 3], :3] = (
+        focal * across + (width - 1) / 2 * forward,
+        focal * down + (width - 1) / 2 * forward,
+        forward,
+    )
+    projection[:, 3] = -projection[:, :3] @ lamp
+    projection[2, 3] = 1
+    matrix, texels, nearest = projection.astype(np.float32), aligned((bands, width, LANES)), 0.0
+    if (drawn := in_front(triangles, radius, projection[3])) is not None:
+        _draw(drawn, matrix, texels, raster.set_up_table())
+        nearest = float(texels.max())
+    steps = triple(across / focal), triple(down / focal)
+    penumbra, lift = scene.SPOT_RADIUS * focal, _LIFT * 2 * radius / width
+    return ShadowMap(texels, matrix, *steps, nearest, penumbra, lift, taps(quality.search_taps, True))
+
+
+def _perpendiculars(x: float, y: float, z: float) -> NDArray[np.float64]:
+    """Two unit vectors at right angles to each other and to a third, without a special direction (Duff et al.)."""
+    sign = math.copysign(1.0, z)
+    a = -1 / (sign + z)
+    return np.array([[1 + sign * x * x * a, sign * x * y * a, -sign * x], [x * y * a, sign + y * y * a, -y]])
+
+
+@kernel
+def _draw(triangles: raster.Triangles, projection: FloatArray, texels: FloatArray, table: FloatArray) -> None:
+    bands, width = texels.shape[:2]
+    for block in range(len(triangles.corners)):
+        pending = raster.set_up(triangles.corners, block, projection, width, bands, table)
+        while pending:
+            triangle = lowest_bit(pending)
+            pending &= pending - 1
+            opacity = triangles.opacity[block, triangle]
+            first_band, end_band = raster.band_range(table, triangle)
+            for band in range(first_band, end_band):
+                start, end, span = raster.span_in_band(table, triangle, band, floats(0.0), width)
+                for column in range(start, end):
+                    inside, z = raster.sample_span(span, column)
+                    if opacity < 1:
+                        inside &= raster.screen_door(column, band, triangles.faces[block, triangle], 0, opacity)
+                    store(texels, (band, column), maximum(where(inside, z, 0.0), load(texels, (band, column))))
+
+
+@kernel_part
+def _tap(shadow: ShadowMap, receiver: tuple, radius: Floats, pattern: FloatArray, tap: int) -> tuple[Mask, Floats]:
+    """Whether a texel near the receiver is in front of the receiver's plane, and by how much inverse depth."""
+    x, y, nearness, slope_x, slope_y = receiver
+    width = shadow.texels.shape[1]
+    column = floor(clamp(x + 0.5 + radius * pattern[tap, 0], 0.0, width - 1))
+    row = floor(clamp(y + 0.5 + radius * pattern[tap, 1], 0.0, width - 1))
+    gap = gather(shadow.texels, raster.texel_offset(column, row, width)) - nearness
+    return gap > maximum(slope_x * (column - x) + slope_y * (row - y), 0.0), gap
+
+
+@kernel_part
+def unshadowed(shadow: ShadowMap, position: Triple, facing: Triple, clearance: Floats, pattern: FloatArray) -> Floats:
+    """The share of the spot's disc that a point sees. `clearance` is the spot's height above the point's plane."""
+    x, y, nearness = raster.project(shadow.projection, plus_scaled(position, facing, shadow.lift))
+    reach, middle = maximum(shadow.penumbra * (shadow.nearest - nearness), 0.7), shadow.texels.shape[1] / 2
+    in_reach = (nearness > 0.0) & (maximum(abs(x - middle), abs(y - middle)) < middle + reach)
+    if not bits(in_reach):
+        return floats(1.0)
+    tilt = -1.0 / clearance
+    receiver = x, y, nearness, tilt * dot(facing, shadow.across), tilt * dot(facing, shadow.down)
+
+    blockers = gaps = floats(0.0)
+    for tap in range(len(shadow.search_taps)):
+        blocks, gap = _tap(shadow, receiver, reach, shadow.search_taps, tap)
+        blocks &= shadow.penumbra * gap + 1.5 > 0.7 * reach * shadow.search_taps[tap, 2]  # its penumbra gets here
+        blockers += where(blocks, 1.0, 0.0)
+        gaps += where(blocks, gap, 0.0)
+    shaded = in_reach & (blockers > 0.0)
+    if not bits(shaded):
+        return floats(1.0)
+
+    radius, hidden = maximum(shadow.penumbra * gaps / blockers, 0.7), floats(0.0)
+    for tap in range(len(pattern)):
+        hidden += where(_tap(shadow, receiver, radius, pattern, tap)[0], 1.0, 0.0)
+    return where(shaded, 1.0 - hidden / len(pattern), 1.0)

@@ -1,0 +1,83 @@
+"""Which faces each of the camera's samples sees: the nearest opaque one, and the transparent ones before it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from iebench.render.engines.fast import raster
+from iebench.render.engines.fast.camera import Camera
+from iebench.render.engines.fast.lanes import LANES, Floats, Mask, bits, floats, ints, lane_numbers, lowest_bit, where
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, load, store
+from iebench.render.jit import kernel, kernel_part
+
+TRANSPARENT_LAYERS = 8
+"""As many as Cycles follows."""
+NO_FACE = -1
+_COINCIDENT = 2e-6
+"""Of faces whose depths differ by less than this share, the first drawn wins, so that they do not speckle."""
+
+
+class Layers(NamedTuple):
+    """Layer 0 is the opaque one; the transparent ones follow, nearest first. Pixels are a window's, row by row."""
+
+    z: FloatArray
+    """(layer, pixel, sample)."""
+    faces: IntArray
+    counts: IntArray
+    """Transparent layers in use at each pixel."""
+
+
+def new_layers(pixels: int) -> Layers:
+    shape = (1 + TRANSPARENT_LAYERS, pixels, LANES)
+    return Layers(aligned(shape), aligned(shape, np.int32), np.zeros(pixels, np.int32))
+
+
+@kernel
+def find_visible_faces(
+    triangles: raster.Triangles, camera: Camera, width: int, height: int, layers: Layers, table: FloatArray
+) -> None:
+    for row in range(height):
+        floor_z = camera.floor_z[0] + camera.floor_z[1] * floats(lane_numbers() + row * LANES)
+        for pixel in range(row * width, (row + 1) * width):
+            store(layers.z, (0, pixel), floor_z)
+            store(layers.faces, (0, pixel), NO_FACE)
+            layers.counts[np.uint64(pixel)] = 0
+    shift = load(camera.sample_x, 0)
+    for block in range(len(triangles.corners)):
+        pending = raster.set_up(triangles.corners, block, camera.projection, width, height, table)
+        while pending:
+            triangle = lowest_bit(pending)
+            pending &= pending - 1
+            face, opaque = triangles.faces[block, triangle], triangles.opacity[block, triangle] >= 1
+            first_row, end_row = raster.band_range(table, triangle)
+            for row in range(first_row, end_row):
+                start, end, span = raster.span_in_band(table, triangle, row, shift, width)
+                for column in range(start, end):
+                    inside, z = raster.sample_span(span, column)
+                    pixel = row * width + column
+                    behind = load(layers.z, (0, pixel))
+                    nearer = inside & (z > behind)
+                    if opaque:
+                        store(layers.z, (0, pixel), where(nearer, z * (1 + _COINCIDENT), behind))
+                        store(layers.faces, (0, pixel), where(nearer, face, load(layers.faces, (0, pixel))))
+                    elif bits(nearer):
+                        _insert(layers, pixel, nearer, z, face)
+
+
+@kernel_part
+def _insert(layers: Layers, pixel: int, covered: Mask, z: Floats, face: int) -> None:
+    """Each sample sorts the face into its own list; whatever is pushed out at the back starts a new layer."""
+    count = layers.counts[pixel]
+    for layer in range(1, count + 1):
+        covered &= abs(load(layers.z, (layer, pixel)) - z) > z * _COINCIDENT
+    z, faces = where(covered, z, 0.0), where(covered, ints(face), NO_FACE)
+    for layer in range(1, count + 1):
+        old_z, old_faces = load(layers.z, (layer, pixel)), load(layers.faces, (layer, pixel))
+        nearer = z > old_z
+        store(layers.z, (layer, pixel), where(nearer, z, old_z))
+        store(layers.faces, (layer, pixel), where(nearer, faces, old_faces))
+        z, faces = where(nearer, old_z, z), where(nearer, old_faces, faces)
+    if count < TRANSPARENT_LAYERS and bits(z > 0.0):
+        layers.counts[pixel] = count + 1
+        store(layers.z, (count + 1, pixel), z)
+        store(layers.faces, (count + 1, pixel), faces)
