@@ -1,11 +1,17 @@
 """Encoders whose right scores are known. They read the label and latents that `synthetic.picture` spells out."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 from synthetic import HIGH, LOW
 from torch import nn
 from torch.nn import functional
+
+from iebench.benchmark.builder import Execution, Item, Plan, Produced, Producer, build
+from iebench.benchmark.images import encode_image
+from iebench.benchmark.shards import make_sample
 
 
 def decode(images):
@@ -34,10 +40,40 @@ class EquivariantOracle(Oracle):
         return torch.from_numpy(Rotation.from_euler("xyz", decode(images)[0][:, :3]).as_matrix()).flatten(1)
 
     def transform(self, embeddings, actions):
-        turn = Rotation.from_quat(np.array(actions)).as_matrix()
+        turn = Rotation.from_quat(actions.numpy()).as_matrix()
         return (embeddings.view(-1, 3, 3).double() @ torch.from_numpy(turn)).flatten(1)
 
 
 class Constant(nn.Module):
     def forward(self, images):
         return torch.full((len(images), 4), 0.5)
+
+
+class Pooled(nn.Module):
+    """A few honest features of any picture: its colours in a 2 x 2 grid."""
+
+    def forward(self, images):
+        return functional.adaptive_avg_pool2d(images, 2).flatten(1)
+
+
+@dataclass
+class _GradientProducer(Producer):
+    saliency: bool
+
+    def produce(self, items):
+        for item in items:
+            rows, columns = np.mgrid[:48, :48]
+            planes = [5 * rows + 10, 5 * columns + 10, np.full((48, 48), 40 + 80 * item.label + int(item.model) % 7)]
+            planes += [np.where((rows < 40) & (rows >= 8) & (columns < 40) & (columns >= 8), 255, 0)] * self.saliency
+            members = {"png": encode_image(np.dstack(planes).astype(np.uint8), "png")}
+            yield Produced([make_sample(item.synset, item.model, 0, item.label, members)])
+
+
+def build_gradients(folder, saliency=False, images=48, splits=("train", "train", "train", "test"), labelled=True):
+    """Plain images whose red is the row, green the column and blue the class, so that a patch tells where it is."""
+    items = [
+        Item(f"class{n % 3}", f"{n:03d}", n % 3 if labelled else -1, splits[n % len(splits)], 1) for n in range(images)
+    ]
+    plan = Plan("saliency" if saliency else "images", {}, [f"class{n}" for n in range(3)], items, 1000, 0, "rgb")
+    build(plan, _GradientProducer(saliency), folder, Execution(workers=0))
+    return folder

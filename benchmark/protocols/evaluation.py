@@ -151,8 +151,10 @@ def _frozen(encoder: nn.Module, device: torch.device) -> Iterator[None]:
     modes = [(module, module.training) for module in encoder.modules()]
     home = next((tensor.device for tensor in [*encoder.parameters(), *encoder.buffers()]), device)
     try:
-        encoder.eval().to(device)
-        yield
+        # Probes need gradients, even where the caller has switched them off, as in a validation hook.
+        with torch.inference_mode(False):
+            encoder.eval().to(device)
+            yield
     finally:
         encoder.to(home)
         for module, training in modes:

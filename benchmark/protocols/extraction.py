@@ -63,14 +63,15 @@ def fit_to_square(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
         return pixels
     # Pillow would weight the colours by a fourth channel.
     planes = [pixels[..., :3], *([pixels[..., 3]] if pixels.shape[2] == 4 else [])]
-    return np.dstack([ImageOps.fit(Image.fromarray(part), (side, side), Image.Resampling.BILINEAR) for part in planes])
+    fitted = (ImageOps.fit(Image.fromarray(part), (side, side), Image.Resampling.BILINEAR) for part in planes)
+    return np.dstack([np.asarray(part) for part in fitted])
 
 
 def weights_digest(encoder: nn.Module) -> str:
     digest = hashlib.sha256()
     for name, tensor in itertools.chain(encoder.named_parameters(), encoder.named_buffers()):
         digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
-        digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+        digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

@@ -106,6 +106,22 @@ def _folds(groups: Index) -> list[Index]:
     ]
 
 
+def _discriminant(indicators: Array, fitted: Array) -> tuple[Array, Array]:
+    """From regressed class indicators to the scores of linear discriminant analysis, by optimal scoring.
+
+    The largest indicator alone would never pick a class that lies between two others.
+    """
+    priors = indicators.mean(axis=0)
+    agreement = indicators.T @ (fitted - priors) / len(fitted) / np.sqrt(np.outer(priors, priors))
+    explained, axes = np.linalg.eigh(agreement)
+    kept = explained > 1e-9
+    explained = np.minimum(explained[kept], 1 - 1e-6)
+    whitening = axes[:, kept] / np.sqrt(priors)[:, None] / np.sqrt(explained * (1 - explained))
+    centres = (indicators.T @ (fitted - priors) / indicators.sum(axis=0)[:, None]) @ whitening
+    weights = whitening @ centres.T
+    return weights, np.log(priors) - np.square(centres).sum(axis=1) / 2 - priors @ weights
+
+
 @dataclass
 class RidgeProbes:
     seed: int
@@ -114,11 +130,13 @@ class RidgeProbes:
     def classifier(self, train: Observations, classes: int) -> Predictor:
         rows = train.rows_of(train.eligible(labelled=True))
         present, labels = np.unique(train.labels[train.objects_of(rows)], return_inverse=True)
-        estimate = _Design(train, rows, False, False, self.seed).solve(np.eye(len(present))[labels], True)
+        indicators = np.eye(len(present))[labels]
+        estimate = _Design(train, rows, False, False, self.seed).solve(indicators, True)
+        weights, offsets = _discriminant(indicators, estimate(train, rows[:, None])[:, 0])
 
         def predict(data: Observations, rows: Index) -> Array:
             scores = np.full((len(rows), classes), -np.inf)
-            scores[:, present] = estimate(data, rows)[:, 0]
+            scores[:, present] = estimate(data, rows)[:, 0] @ weights + offsets
             return scores
 
         return predict

@@ -18,6 +18,7 @@ from iebench.benchmark.protocols.selection import Selection
 from iebench.benchmark.protocols.settings import Protocol
 
 _DEFAULT_OBSERVATIONS = 5
+_Fields = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 def probes_for(protocol: Protocol, seed: int, extractor: Extractor, label: str) -> Probes:
@@ -143,7 +144,7 @@ class Run:
             self._extracted[key] = selections, draws
         return self._extracted[key]
 
-    def _drawn(self, what: str, selections: list[Selection], side: int, draws: partial[Draws]) -> list[tuple[Any, ...]]:
+    def _drawn(self, what: str, selections: list[Selection], side: int, draws: partial[Draws]) -> list[_Fields]:
         found = []
         for role, selection in enumerate(selections):
             plan = draws(seed=2 * self.seed + role)

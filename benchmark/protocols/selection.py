@@ -85,7 +85,7 @@ def choose_splits(fitted: ShardReader, scored: ShardReader | None) -> tuple[Sele
     if "train" not in fitted.manifest.splits:
         raise InputError(f"{fitted.folder} has no train split to fit probes on, only {_splits(fitted)}.")
     train, other = _whole(fitted, "train"), scored or fitted
-    names = [name for name in ("val", "test") if name in other.manifest.splits]
+    names: list[str] = [name for name in ("val", "test") if name in other.manifest.splits]
     if scored and not names and len(scored.manifest.splits) == 1:
         names = list(scored.manifest.splits)
     if not names:

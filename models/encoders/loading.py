@@ -146,8 +146,8 @@ def _from_timm(name: str, size: int | None) -> nn.Module:
 
 
 def _random(name: str, seed: int, size: int | None) -> nn.Module:
-    """Initialised as pre-training starts."""
-    backbone = "tv" if name == "resnet18" else name if name in VARIANTS or ":" in name else f"torchvision:{name}"
+    """`resnet18` is torchvision's as it comes. Pre-training's `tv` starts with every residual branch switched off."""
+    backbone = name if name in VARIANTS or ":" in name else f"torchvision:{name}"
     source = f"random:{name}"
     provenance = Provenance(source, seed=seed, source=source, settings={"backbone": backbone})
     return _declare(build_backbone(backbone, size or 224), provenance, NORMALISATIONS["imagenet"])

@@ -31,16 +31,14 @@ def find_resnet(state: State, path: Path) -> FoundResNet:
     prefixes = {found[1] for key in state if (found := _NAMED.fullmatch(key) or _NUMBERED.fullmatch(key))}
     online = sorted(prefix for prefix in prefixes if not _COPY.search(prefix)) or sorted(prefixes)
     if not online:
-        found = (f"{key} {tuple(tensor.shape)}" for key, tensor in state.items())
-        raise InputError(f"{path} has an unknown layout. Found {listing(found)}. {SUPPORTED}")
+        shapes = (f"{key} {tuple(tensor.shape)}" for key, tensor in state.items())
+        raise InputError(f"{path} has an unknown layout. Found {listing(shapes)}. {SUPPORTED}")
     if len(online) > 1:
         raise InputError(f"{path} holds several ResNets, under {listing(online)}. Save the one to score by itself.")
     (prefix,) = online
     weights = {key: value for key, value in _named(under(state, prefix)).items() if not key.startswith(_CLASSIFIERS)}
     network, description = _build(weights)
-    load_strictly(
-        network, weights, f"{path} looks like {description}{prefix and f' under {prefix!r}'}, but does not fit."
-    )
+    load_strictly(network, weights, f"{path} looks like {description}, but does not fit.", prefix)
     return FoundResNet(network, description, prefix)
 
 

@@ -72,16 +72,16 @@ def listing(names: Iterable[Any]) -> str:
     return (", ".join(listed[:_MOST_LISTED]) or "(none)") + more
 
 
-def load_strictly(network: nn.Module, state: State, what: str) -> None:
+def load_strictly(network: nn.Module, state: State, what: str, prefix: str = "") -> None:
     """Only batch-norm step counters may be absent: a frozen network never reads them."""
     own = network.state_dict()
     counters = {key: value for key, value in own.items() if key.endswith("num_batches_tracked")}
     state = counters | state
     faults = {
-        "Missing": [key for key in own if key not in state],
-        "Unexpected": [key for key in state if key not in own],
+        "Missing": [prefix + key for key in own if key not in state],
+        "Unexpected": [prefix + key for key in state if key not in own],
         "Of the wrong shape": [
-            f"{key} {tuple(state[key].shape)}, not {tuple(value.shape)}"
+            f"{prefix}{key} {tuple(state[key].shape)}, not {tuple(value.shape)}"
             for key, value in own.items()
             if key in state and key not in counters and state[key].shape != value.shape
         ],

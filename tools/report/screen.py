@@ -1,5 +1,8 @@
 """One run's results for the terminal."""
 
+import shutil
+import sys
+
 from rich import box
 from rich.console import RenderableType
 from rich.table import Table as Grid
@@ -8,6 +11,8 @@ from rich.text import Text
 from iebench.benchmark.protocols.results import Results
 from iebench.tools.report.experiments import compare
 from iebench.tools.report.tables import Table, family_tables, observation_table, remarks, score_table
+
+_RULE, _NARROWEST = 3, 16
 
 
 def describe(results: Results) -> list[RenderableType]:
@@ -25,6 +30,9 @@ def _grids(table: Table) -> list[RenderableType]:
     rows = [row for section in table.sections for row in section.rows]
     words = [max(map(len, column.split() or [""])) for column in table.columns]
     widths = [max(word, *(len(row[place]) for row in rows)) for place, word in enumerate(words)]
+    others = sum(width + _RULE for width in widths[1:])
+    if sys.stdout.isatty():
+        widths[0] = min(widths[0], max(shutil.get_terminal_size().columns - others, _NARROWEST))
     parts: list[RenderableType] = []
     for section in table.sections:
         grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=not section.heading)

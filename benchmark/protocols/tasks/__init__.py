@@ -29,7 +29,7 @@ def _never(run: Run) -> bool:
 
 
 def _scene_task(target: targets.Target, usual: bool = True) -> Task:
-    requirements = [needs.posed_views, partial(needs.variation, target)]
+    requirements = (needs.posed_views, partial(needs.variation, target))
     return Task(partial(probing.scene_factor, target), requirements, lambda run: usual and run.has_views)
 
 

@@ -105,7 +105,11 @@ def _tensors(example: Annotated, bgr: bool, flip: bool, device: torch.device) ->
             pixels[:, ::-1],
             np.stack([width - boxes[:, 2], boxes[:, 1], width - boxes[:, 0], boxes[:, 3]], 1),
         )
-    target = {"boxes": boxes, "labels": example.labels, "iscrowd": example.crowd.astype(np.int64)}
+    target: dict[str, np.ndarray] = {
+        "boxes": boxes,
+        "labels": example.labels,
+        "iscrowd": example.crowd.astype(np.int64),
+    }
     image = torch.from_numpy(pixels.copy()).to(device).permute(2, 0, 1) / 255
     return image, {name: torch.from_numpy(values.copy()).to(device) for name, values in target.items()}
 
@@ -123,7 +127,7 @@ def _train(
         for done, batch in enumerate(batches, start=1):
             pairs = [_tensors(examples[at](), bgr, random.random() < 0.5, extractor.device) for at in batch]
             targets = [{name: values[target["iscrowd"] == 0] for name, values in target.items()} for _, target in pairs]
-            loss = sum(model([image for image, _ in pairs], targets).values())
+            loss = torch.stack(list(model([image for image, _ in pairs], targets).values())).sum()
             if not loss.isfinite():
                 raise IebenchError("The detector diverged: the encoder's feature maps are too large. Scale them down.")
             optimiser.zero_grad()

@@ -1,0 +1,142 @@
+"""The feature cache: reuse, staleness, resuming and locks."""
+
+import errno
+import fcntl
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from oracles import Oracle, build_gradients
+from synthetic import build_synthetic
+from torch import nn
+
+from iebench.benchmark import IebenchError, InputError, evaluate
+from iebench.benchmark.protocols import Preprocessing, cache
+
+
+class Counting(nn.Module):
+    def __init__(self, limit=None, seed=0):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(12, 6, generator=torch.Generator().manual_seed(seed)))
+        self.images, self.limit, self.gain = 0, limit, 1
+
+    def forward(self, images):
+        if self.limit is not None and self.images >= self.limit:
+            raise KeyboardInterrupt
+        self.images += len(images)
+        return self.gain * nn.functional.adaptive_avg_pool2d(images, 2).flatten(1) @ self.weight
+
+
+def run(encoder, data, out, tasks="top1,rotation,colour"):
+    return evaluate(encoder, data, protocol="quick", tasks=tasks, out=out, batch_size=16).metrics
+
+
+def numbered(rows=64, on_block=lambda number: None):
+    """Each row is filled with its index."""
+
+    def compute(numbers):
+        for number in numbers:
+            on_block(number)
+            yield {"features": np.arange(8 * number, 8 * number + 8, dtype=np.float32)[:, None].repeat(3, axis=1)}
+
+    return cache.Extraction({"name": "numbered"}, np.arange(0, rows + 1, 8), compute)
+
+
+def test_every_image_is_encoded_once_for_all_probes_and_all_later_runs(synthetic_dataset, tmp_path):
+    first, second = Counting(), Counting()
+    assert run(first, synthetic_dataset, tmp_path) == run(second, synthetic_dataset, tmp_path)
+    # A later run encodes one block of each split, to compare it with what is stored.
+    assert (first.images, second.images) == (144, 32)
+
+
+def test_other_weights_preprocessing_data_or_code_are_never_served_stale_features(synthetic_dataset, tmp_path):
+    build_synthetic(tmp_path / "other", seed=1)
+    resized, edited = Counting(), Counting()
+    resized.preprocessing, edited.gain = Preprocessing(size=15), 0
+    run(Counting(), synthetic_dataset, tmp_path / "out")
+    for encoder, data in [
+        (Counting(seed=1), synthetic_dataset),
+        (resized, synthetic_dataset),
+        (Counting(), tmp_path / "other"),
+        (edited, synthetic_dataset),
+    ]:
+        found = run(encoder, data, tmp_path / "out")
+        assert encoder.images == 144
+        assert found == run(encoder, data, None)
+
+
+def test_an_interrupted_extraction_resumes_with_the_same_draws(tmp_path):
+    data, resumed, unbroken = build_gradients(tmp_path / "data"), Counting(), Counting()
+    with pytest.raises(KeyboardInterrupt):
+        run(Counting(limit=6 * 32), data, tmp_path / "out", "augmentation")
+    assert run(resumed, data, tmp_path / "out", "augmentation") == run(unbroken, data, None, "augmentation")
+    assert unbroken.images - resumed.images == 5 * 32
+
+
+KILLED = """
+import os, pathlib, signal, sys
+import numpy as np
+from iebench.benchmark.protocols import cache
+cache._SECONDS_BETWEEN_SYNCS = 0
+def compute(numbers):
+    for number in numbers:
+        if number == 5:
+            os.kill(os.getpid(), signal.SIGKILL)
+        yield {"features": np.arange(8 * number, 8 * number + 8, dtype=np.float32)[:, None].repeat(3, axis=1)}
+cache.cached(pathlib.Path(sys.argv[1]), cache.Extraction({"name": "numbered"}, np.arange(0, 65, 8), compute))
+"""
+
+
+def test_a_killed_extraction_resumes_into_a_plain_hdf5_file(tmp_path):
+    assert subprocess.run([sys.executable, "-c", KILLED, tmp_path], timeout=120).returncode == -9
+    computed = []
+    features = cache.cached(tmp_path, numbered(on_block=computed.append))["features"]
+    assert computed == [0, 5, 6, 7] and (features == np.arange(64)[:, None]).all()
+    with h5py.File(next(tmp_path.glob("*.h5"))) as file:
+        assert (file["features"][:] == features).all()
+
+
+@pytest.mark.parametrize("kept", [0, 100, -40])
+def test_a_cut_file_is_extracted_again(tmp_path, kept):
+    cache.cached(tmp_path, numbered())
+    (path,) = tmp_path.glob("*.h5")
+    path.write_bytes(path.read_bytes()[:kept])
+    assert (cache.cached(tmp_path, numbered())["features"] == np.arange(64)[:, None]).all()
+
+
+def test_a_newer_cache_is_refused(tmp_path):
+    cache.cached(tmp_path, numbered())
+    with h5py.File(next(tmp_path.glob("*.h5")), "r+") as file:
+        file.attrs["format_version"] = 2
+    with pytest.raises(InputError, match="format version 2"):
+        cache.cached(tmp_path, numbered())
+
+
+@pytest.mark.parametrize("locks_work", [True, False])
+def test_a_second_writer_is_refused_and_a_reader_needs_no_lock(tmp_path, monkeypatch, locks_work):
+    def refuse(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    def intrude(number):
+        if number == 3:
+            with pytest.raises(IebenchError, match=r"Another process is writing .*\.h5"):
+                cache.cached(tmp_path, numbered())
+
+    if not locks_work:
+        monkeypatch.setattr(fcntl, "flock", refuse)
+    cache.cached(tmp_path, numbered(on_block=intrude))
+    with open(next(tmp_path.glob("*.h5"))) as held:
+        if locks_work:
+            fcntl.flock(held, fcntl.LOCK_EX)  # HDF5's own locked open would now fail
+        assert cache.cached(tmp_path, numbered())["features"][63, 0] == 63
+
+
+def test_large_caches_are_stored_in_half_precision(synthetic_dataset, tmp_path, monkeypatch):
+    exact = run(Oracle(), synthetic_dataset, None)
+    monkeypatch.setattr(cache, "_HALF_PRECISION_FROM", 0)
+    assert run(Oracle(), synthetic_dataset, tmp_path)["rotation_r2"] == pytest.approx(exact["rotation_r2"], abs=2e-3)
+    with h5py.File(next((tmp_path / "cache").glob("*.h5"))) as file:
+        assert file["features"].dtype == np.float16

@@ -1,0 +1,186 @@
+"""`iebench eval` and `iebench report`, as a user calls them."""
+
+import hashlib
+import json
+import re
+import statistics
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from iebench.benchmark.protocols.encoder import provenance_of
+from iebench.models.backbones import ResNet
+from iebench.models.encoders import load_encoder
+
+MODEL = """
+import torch
+from oracles import EquivariantOracle, Pooled
+
+def oracle():
+    print("a chatty model")
+    return EquivariantOracle()
+
+def pooled():
+    return torch.nn.Sequential(Pooled(), torch.nn.Linear(12, 6))
+"""
+TINY = ["--epochs", 1, "--batch-size", 6, "--set", "backbone_channels=4", "--set", "head_scale=0.02"]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "my_file.py"
+    path.write_text(MODEL)
+    return path
+
+
+@pytest.fixture(scope="module")
+def runs(cli, synthetic_dataset, tmp_path_factory):
+    """Two seeds of seq-JEPA with two observations, and one with three, each scored on the data that it names."""
+    folder = tmp_path_factory.mktemp("runs")
+    for name, seed, length in [("a", 0, 2), ("b", 1, 2), ("c", 0, 3)]:
+        settings = [*TINY, "--seed", seed, "--set", f"observations={length}"]
+        cli("train", "seq-jepa", "--data", synthetic_dataset, "--out", folder / name, *settings)
+        cli("eval", folder / name / "checkpoint.pt", "--out", folder / name / "eval", "--protocol", "quick")
+    return folder
+
+
+def stored(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def test_results_hold_the_contract_and_json_is_all_of_stdout(cli, model, synthetic_dataset, tmp_path):
+    arguments = ["eval", f"{model}:oracle", "--data", synthetic_dataset, "--out", tmp_path, "--protocol", "quick"]
+    results = cli(*arguments, "--json").json
+    assert results == stored(tmp_path) and results["format_version"] == results["protocol"]["version"] == 1
+    assert results["metrics"]["top1"] == 100 and results["metrics"]["mrr"] == 1
+    for factor in ("rotation", "translation", "colour"):
+        assert min(results["metrics"][f"{factor}_r2"], results["metrics"][f"{factor}_r2_mean"]) > 0.85
+    assert results["encoder"]["sha256"] == hashlib.sha256(model.read_bytes()).hexdigest()
+    assert results["data"]["recipe"]["views"] == 6 and results["comparable"] is False
+
+    screen = cli(*arguments, "--tasks", "Top1, rotation_r2,color").out
+    assert re.search(r"EquiCaps \(rotation\) +76.91 +0.73 +0.05", screen) and "not comparable" in screen
+    assert "translation_r2" not in stored(tmp_path)["metrics"]
+
+
+def test_our_own_checkpoint_names_its_data_and_gets_its_tasks(runs, synthetic_dataset):
+    results = stored(runs / "a" / "eval")
+    assert results["data"]["path"] == str(synthetic_dataset)
+    assert {"top1", "top1_agg", "top1_mean", "top1_agg@4", "mrr", "pre"} <= results["metrics"].keys()
+    assert results["encoder"]["sha256"] == hashlib.sha256((runs / "a" / "checkpoint.pt").read_bytes()).hexdigest()
+    assert provenance_of(load_encoder(runs / "a")).sha256 == results["encoder"]["sha256"]
+
+
+def test_bad_input_exits_with_2_and_writes_no_score(cli, synthetic_dataset, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    state = ResNet("tv", 4).state_dict()
+    torch.save(state, "fine.pt")
+    state["bn1.bias"][0] = torch.nan
+    torch.save(state, "diverged.pt")
+    data = ["--data", synthetic_dataset]
+    for arguments, message in [
+        (["fine.pt"], "The default dataset is data/3diebench-t"),
+        (["diverged.pt", *data], "non-finite"),
+        (["fine.pt", *data, "--protocol", "fast"], "Choose from: standard, quick"),
+        (["fine.pt", *data, "--tasks", "saccade"], "no saliency maps"),
+        (["fine.pt", *data, "--device", "abacus"], "device 'abacus'"),
+        (["fine.pt", "--data", tmp_path], "has no manifest.json"),
+        (["fine.pt", *data, "--test-data", "nowhere"], "nowhere does not exist"),
+        (["fine.pt", *data, "--transfer", "torchvision:CIFAR11"], "Choose from: CIFAR10"),
+        (["fine.pt", *data, "--transfer", f"torchvision:cifar-10={tmp_path}"], "holds no whole CIFAR10"),
+        (["fine.pt", *data, "--out", "fine.pt"], "fine.pt"),
+    ]:
+        assert message in cli("eval", *arguments, expect=2).err
+    assert not list(tmp_path.rglob("results.json"))
+
+
+def test_transfer_to_a_folder_and_to_a_torchvision_set(cli, model, tmp_path):
+    random = np.random.default_rng(0)
+    for number in range(40):
+        pixels = random.integers(0, 60, (20 + number % 3, 30, 3), np.uint8)
+        pixels[..., number % 2] += 150
+        (folder := tmp_path / "pets" / f"kind{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    (raw := tmp_path / "MNIST" / "raw").mkdir(parents=True)
+    for split in ("train", "t10k"):
+        labels = np.arange(30, dtype=np.uint8) % 3
+        images = np.broadcast_to(100 * labels[:, None, None], (30, 28, 28))
+        (raw / f"{split}-images-idx3-ubyte").write_bytes(
+            np.array([2051, 30, 28, 28], ">i4").tobytes() + images.tobytes()
+        )
+        (raw / f"{split}-labels-idx1-ubyte").write_bytes(np.array([2049, 30], ">i4").tobytes() + labels.tobytes())
+    sets = ["--transfer", tmp_path / "pets", "--transfer", f"torchvision:MNIST={tmp_path}"]
+    done = cli(
+        "eval", f"{model}:pooled", "--tasks", "transfer", *sets, "--protocol", "quick", "--out", tmp_path / "out"
+    )
+    results = stored(tmp_path / "out")
+    assert results["metrics"]["pets/top1"] == results["metrics"]["MNIST/top1"] == 100
+    assert results["metrics"]["MNIST/top1_class_mean"] == pytest.approx(100)
+    assert results["constant"]["pets/top1"] == 50 and "pets/top1_random" in results["metrics"]
+    assert "every fifth image is held out" in done.err and results["details"]["transfer/pets"]["test"] == 8
+    assert "pets/top1" in cli("report", tmp_path / "out").out
+
+
+def test_report_joins_seeds_but_not_settings(cli, runs):
+    text = cli("report", runs, runs / "a" / "eval" / "results.json").out
+    seeds = [stored(runs / name / "eval")["metrics"]["rotation_r2"] for name in "ab"]
+    joined, alone = (next(line for line in text.splitlines() if f"(observations={n}), M={n}" in line) for n in (2, 3))
+    assert "(2 seeds)" in joined and f"{statistics.mean(seeds):.3f} ± {statistics.stdev(seeds):.3f}" in joined
+    low, high = stored(runs / "c" / "eval")["intervals"]["top1"]
+    assert f"[{low:.1f}, {high:.1f}]" in alone and "±" not in alone
+
+
+def test_each_definition_of_r2_stands_beside_its_own_family(cli, runs, tmp_path):
+    (tmp_path / "results.json").write_text(json.dumps(stored(runs / "a" / "eval") | {"published_table": "3DIEBench"}))
+    _, pooled, by_dimension, *_ = cli("report", tmp_path).out.split("### ")
+    assert "EquiCaps slides" in pooled and "seq-JEPA project page" not in pooled
+    assert "seq-JEPA project page" in by_dimension and "EquiCaps slides" not in by_dimension
+    assert "EquiCaps slides" not in cli("report", tmp_path, "--no-published").out
+
+
+def test_other_data_or_protocols_never_share_a_table(cli, runs, tmp_path):
+    results = stored(runs / "a" / "eval")
+    (tmp_path / "standard.json").write_text(
+        json.dumps(results | {"protocol": results["protocol"] | {"name": "standard"}})
+    )
+    (tmp_path / "other.json").write_text(json.dumps(results | {"data": results["data"] | {"fingerprint": "0"}}))
+    text = cli("report", runs / "a", tmp_path / "standard.json", tmp_path / "other.json").out
+    assert len(re.findall(r"^## ", text, re.MULTILINE)) == 3 and "seeds)" not in text
+
+
+def test_every_format_keeps_names_as_text_and_has_both_plots(cli, runs, tmp_path):
+    name = r"<b>50%</b> a|b \input{x} $\x$ [l](u)"
+    (tmp_path / "results.json").write_text(json.dumps(stored(runs / "a" / "eval") | {"name": name}))
+    for file in ("r.html", "r.tex", "r.md"):
+        cli("report", tmp_path / "results.json", runs, "--out", tmp_path / file)
+    page, latex, markdown = ((tmp_path / file).read_text("utf-8") for file in ("r.html", "r.tex", "r.md"))
+    assert (
+        "<b>" not in page and "&lt;b&gt;50%" in page and page.count("data:image/png") == 2 and "http" not in page[:900]
+    )
+    assert r"50\%" in latex and r"\input" not in latex and "{r-invariance.png}" in latex
+    assert r"a\|b" in markdown and r"[l\](u)" in markdown and "(r-observations.png)" in markdown
+    assert Image.open(tmp_path / "r-observations.png").width > Image.open(tmp_path / "r-invariance.png").width
+
+
+def test_report_refuses_what_is_not_results(cli, runs, tmp_path):
+    results, path = stored(runs / "a" / "eval"), tmp_path / "results.json"
+    assert "holds no results.json" in cli("report", tmp_path, expect=2).err
+    for content, message in [
+        ("{", "not valid JSON"),
+        ("[]", "holds no iebench results"),
+        (json.dumps(results | {"format_version": 2}), "format version 2"),
+        (json.dumps(results | {"metrics": {"top1": float("nan")}}), "not a finite number"),
+        (json.dumps(results | {"encoder": 1}), "no valid 'encoder'"),
+    ]:
+        path.write_text(content)
+        assert message in cli("report", path, expect=2).err
+    assert "cannot be the report" in cli("report", runs, "--out", path, expect=2).err
+
+
+def test_report_does_without_torch(runs):
+    script = "import sys; from iebench.tools.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script, "report", runs], capture_output=True).returncode == 0
