@@ -38,7 +38,7 @@ def read_gltf(assets: Assets, path: str) -> Surface:
         graph = SceneGraph(base_frame=loaded["base_frame"])
         for edge in loaded["graph"]:
             graph.update(**edge)
-        instances = [graph[node] for node in sorted(graph.nodes_geometry)]
+        instances = [graph[node] for node in sorted(graph.nodes_geometry, key=str)]
         parts = {name: _part(loaded["geometry"][name], materials, path) for name in sorted({n for _, n in instances})}
         triangles = sum(len(parts[name].faces) for _, name in instances)
         if triangles > limits.MAX_TRIANGLES or sum(len(parts[n].positions) for _, n in instances) > limits.MAX_VERTICES:
@@ -107,7 +107,8 @@ def _part(primitive: dict[str, Any], materials: Materials, path: str) -> Surface
     if visual.uv is not None:
         surface.uvs = (visual.uv[corners] @ uv_transform[:2, :2].T + uv_transform[:2, 2]).astype(np.float32)
     if "color" in visual.vertex_attributes:
-        surface.paint(to_srgb(unit_colours(visual.vertex_attributes["color"][corners]) * material.colour))
+        tint = 1 if material is materials.default else material.colour
+        surface.paint(to_srgb(unit_colours(visual.vertex_attributes["color"][corners]) * tint))
     return surface
 
 

@@ -27,13 +27,14 @@ class Materials:
 
     def __init__(self, document: dict[str, Any], buffers: list[bytes], assets: Assets, path: str) -> None:
         self.textures = Textures(assets)
+        self.default = Material()
         self._document, self._buffers, self._assets, self._path = document, buffers, assets, path
         self._built: dict[int, tuple[Material, NDArray[np.float64]]] = {}
 
     def __getitem__(self, index: int) -> tuple[Material, NDArray[np.float64]]:
         if index not in self._built:
             entries = self._document.get("materials", [])
-            self._built[index] = self._build(entries[index]) if index < len(entries) else (Material(), np.eye(3))
+            self._built[index] = self._build(entries[index]) if index < len(entries) else (self.default, np.eye(3))
         return self._built[index]
 
     def _build(self, entry: dict[str, Any]) -> tuple[Material, NDArray[np.float64]]:

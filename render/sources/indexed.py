@@ -27,7 +27,7 @@ def parsing(name: str, kind: str) -> Iterator[None]:
 
 def from_polygons(
     positions: ArrayLike, vertices: ArrayLike, sizes: ArrayLike, name: str, material: Material
-) -> tuple[Surface, NDArray[np.int32], NDArray[np.int32]]:
+) -> tuple[Surface, NDArray[np.integer], NDArray[np.integer]]:
     """A flat-shaded surface by the same face rules as OBJ, with each triangle's corners and polygon.
 
     `vertices` lists the polygons' corners in turn, and `sizes` how many each has.

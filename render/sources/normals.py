@@ -1,9 +1,11 @@
 """Shading normals for corners whose file gives none."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-Vectors = NDArray[np.floating]
+Vectors = NDArray[Any]
 
 
 def unit(vectors: Vectors) -> Vectors:

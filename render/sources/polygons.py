@@ -7,7 +7,7 @@ from iebench.render.jit import inline, jit
 from iebench.render.mesh import MeshError
 from iebench.render.sources.limits import MAX_CONCAVE_CORNERS
 
-Indices = NDArray[np.int32]
+Indices = NDArray[np.integer]
 Points = NDArray[np.float64]
 
 
@@ -24,7 +24,7 @@ def triangulate(positions: Points, vertices: Indices, ends: Indices, name: str) 
     owners = np.empty(len(triangles), np.int32)
     slots = np.full(1 << (2 * len(ends)).bit_length(), -1, np.int32)
     kept = _first_of_each_set(vertices, ends, np.full(len(positions), -1, np.int32), slots)
-    count = _cut(np.require(positions, np.float64, "CW"), vertices, ends, kept, triangles, owners)
+    count = _cut(np.require(positions, np.float64, ["C", "W"]), vertices, ends, kept, triangles, owners)
     if count < 0:
         raise MeshError(f"{name} has a concave face of over {MAX_CONCAVE_CORNERS:,} corners. Export it as triangles.")
     return triangles[:count], owners[:count]
@@ -64,7 +64,7 @@ def _cut(
     for polygon in range(len(ends)):
         if not kept[polygon]:
             continue
-        start = np.int64(ends[polygon - 1] if polygon else 0)
+        start = ends[polygon - 1] if polygon else 0
         corners = ends[polygon] - start
         for fan in range(corners - 2):
             row = count + fan

@@ -1,7 +1,6 @@
 """Hands the scene, meshes and views to Blender, and reads its images back."""
 
 import logging
-import multiprocessing
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ class CyclesEngine(Engine):
 
     _blender: Blender | None = None
     _version = ""
+    _warning = ""
 
     def start(self) -> str:
         if self._blender is None or not self._blender.alive:
@@ -36,11 +36,10 @@ class CyclesEngine(Engine):
             self._blender = Blender(program, self.threads)
             denoise = self._blender.call("has_denoiser")
             samples = self.samples or (SAMPLES_WITH_DENOISER if denoise else SAMPLES_WITHOUT_DENOISER)
-            if not denoise and not self._version and multiprocessing.parent_process() is None:
-                log.warning(
-                    "This Blender %s has no denoiser, so some noise stays. Taking up to %d samples a pixel; "
-                    "the published images took %d and were denoised.",
-                    *(version, samples, SAMPLES_WITH_DENOISER),
+            if not denoise:
+                self._warning = (
+                    f"This Blender {version} has no denoiser, so some noise stays. Taking up to {samples} samples a "
+                    f"pixel; the published images took {SAMPLES_WITH_DENOISER} and were denoised."
                 )
             self._blender.call("build_scene", size=self.size, samples=samples, denoise=denoise, **_fixed_scene())
             self._version = f"Blender {version}, {samples} samples, {'denoised' if denoise else 'not denoised'}"
@@ -49,6 +48,9 @@ class CyclesEngine(Engine):
     def prepare(self, mesh: Mesh) -> None:
         self.start()
         assert self._blender
+        if self._warning:  # not in start(), which a build also calls just to learn the version
+            log.warning("%s", self._warning)
+            self._warning = ""
         folder = self._blender.folder
         # Corners are not shared, because Blender bends custom normals at vertices where the surface is not a manifold.
         for name, values in {"positions": mesh.vertices[mesh.faces], "normals": mesh.normals, "uvs": mesh.uvs}.items():

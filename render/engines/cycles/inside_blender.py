@@ -113,7 +113,7 @@ def render(
 
 def render_mask(samples: int) -> None:
     """The last view's object alone, made opaque, on a clear background."""
-    changes = [
+    changes: list[tuple[Any, dict[str, Any]]] = [
         (SCENE.cycles, {"samples": samples, "use_adaptive_sampling": False, "use_denoising": False}),
         (SCENE.render, {"film_transparent": True}),
         (bpy.context.view_layer, {"material_override": bpy.data.materials["solid"]}),

@@ -1,7 +1,14 @@
 // A surface of opacity alpha is there in that share of the passes, so nothing needs sorting.
 in vec2 uv;
 
-uniform float alpha, opacity_threshold;
+// Fractional parts of square roots: multiples of each spread evenly over 0..1, unrelated to those of the others.
+const float STEPS[16] = float[](
+    .41421, .73205, .23607, .64575, .31662, .60555, .35890, .79583,
+    .38516, .56776, .40312, .55744, .28011, .68115, .81025, .18535
+);
+
+uniform int pass_number, first_corner;
+uniform float alpha;
 uniform bool has_alpha_texture;
 uniform sampler2D alpha_texture;
 
@@ -14,7 +21,7 @@ uint mix_bits(uint bits) {
 void discard_if_clear() {
     float opacity = has_alpha_texture ? textureLod(alpha_texture, uv, 0.0).r : alpha;
     // Each layer of each pixel picks its own passes, or the front layer would always hide the next.
-    uint layer = mix_bits(uint(gl_PrimitiveID) + mix_bits(floatBitsToUint(alpha) + uint(gl_FrontFacing)));
+    uint layer = mix_bits(uint(3 * gl_PrimitiveID + first_corner));
     uint seed = mix_bits(layer + uint(gl_FragCoord.x) + 8192u * uint(gl_FragCoord.y));
-    if (fract(opacity_threshold + float(seed >> 8) / 16777216.0) >= opacity) discard;
+    if (fract(float(pass_number) * STEPS[seed & 15u] + float(seed >> 8) / 16777216.0) >= opacity) discard;
 }

@@ -1,6 +1,6 @@
 """A view as the mean of many OpenGL passes, in linear light. Import this only once a context is current.
 
-Each pass moves the camera within the pixel filter, and lights the scene from one point of the sun, one point of the spot
+Each pass moves the camera within the pixel filter, and lights the scene from one point of the sun, one of the spot
 and one direction of the sky or floor, each with a shadow map. The mean has soft shadows, occlusion and smooth edges.
 pyrender's own renderer cannot do this: it writes 8 bits with a gamma, and drops back faces from its shadows.
 """
@@ -40,7 +40,7 @@ class Pipeline:
                 camera_position=scene.CAMERA_POSITION,
             )
 
-    def radiance(self, model: Model, view: scene.View, passes: Sequence[Pass]) -> NDArray[np.float32]:
+    def radiance(self, model: Model, view: scene.View, passes: Sequence[Pass]) -> NDArray[np.floating]:
         for program in (self._surface, self._floor):
             program.use(
                 floor_albedo=view.floor_albedo,
@@ -51,7 +51,7 @@ class Pipeline:
             )
         return self._mean(passes, lambda each: self._draw_lit(model, view, each))[..., :3]
 
-    def coverage(self, model: Model, view: scene.View, passes: Sequence[Pass]) -> NDArray[np.float32]:
+    def coverage(self, model: Model, view: scene.View, passes: Sequence[Pass]) -> NDArray[np.floating]:
         def draw(each: Pass) -> None:
             self._image.draw_into()
             self._cover.use(to_world=view.object_to_world, to_clip=self._camera(each))
@@ -59,7 +59,7 @@ class Pipeline:
 
         return self._mean(passes, draw)[..., 0]
 
-    def _mean(self, passes: Sequence[Pass], draw: Callable[[Pass], None]) -> NDArray[np.float32]:
+    def _mean(self, passes: Sequence[Pass], draw: Callable[[Pass], None]) -> NDArray[np.floating]:
         self._sum.draw_into()
         GL.glBlendFunc(GL.GL_ONE, GL.GL_ONE)
         for each in passes:
@@ -89,21 +89,23 @@ class Pipeline:
         lights: dict[str, object] = {}
         for unit, (light, matrix) in enumerate(zip(_LIGHTS, matrices, strict=True), FIRST_FREE_UNIT):
             self._shadow_maps[light].draw_into()
-            self._cover.use(to_world=view.object_to_world, to_clip=matrix, opacity_threshold=each.opacity_threshold)
+            self._cover.use(to_world=view.object_to_world, to_clip=matrix, pass_number=each.number)
             model.draw(self._cover, shaded=False)
             lights |= {f"{light}_matrix": matrix, f"{light}_map": self._shadow_maps[light].bind(unit)}
         lights |= {"towards_sun": each.towards_sun, "spot_position": spot, "towards_ambient": each.towards_ambient}
         self._image.draw_into()
-        camera, threshold = self._camera(each), each.opacity_threshold
-        self._surface.use(to_world=view.object_to_world, to_clip=camera, opacity_threshold=threshold, **lights)
+        camera = self._camera(each)
+        self._surface.use(to_world=view.object_to_world, to_clip=camera, pass_number=each.number, **lights)
         model.draw(self._surface)
         self._floor.use(to_world=_FLOOR_TO_WORLD, to_clip=camera, **lights)
         self._square.draw()
 
     def delete(self) -> None:
-        programs = (self._surface, self._floor, self._cover, self._copy)
-        for resource in (*programs, self._square, self._image, self._sum, *self._shadow_maps.values()):
-            resource.delete()
+        for program in (self._surface, self._floor, self._cover, self._copy):
+            program.delete()
+        for target in (self._image, self._sum, *self._shadow_maps.values()):
+            target.delete()
+        self._square.delete()
 
 
 def describe_driver() -> str:

@@ -39,7 +39,7 @@ class Program:
             elif np.ndim(value) == 1:
                 GL.glUniform3f(self._locations[name], *value)
             else:
-                GL.glUniformMatrix4fv(self._locations[name], 1, GL.GL_TRUE, np.asarray(value, np.float32))
+                GL.glUniformMatrix4fv(self._locations[name], 1, GL.GL_TRUE, value)
 
     def delete(self) -> None:
         GL.glDeleteProgram(self.handle)
@@ -140,7 +140,8 @@ class Model:
                 if texels is not None:
                     GL.glActiveTexture(GL.GL_TEXTURE0 + unit)
                     self._textures[id(texels)]._bind()
-            program.use(alpha=float(material.alpha), has_alpha_texture=material.alpha_texture is not None)
+            has_map = material.alpha_texture is not None
+            program.use(alpha=float(material.alpha), has_alpha_texture=has_map, first_corner=first)
             if shaded:
                 finish = {name: float(getattr(material, name)) for name in ("specular", "roughness", "metallic")}
                 textured = material.texture is not None

@@ -19,7 +19,7 @@ class Pass(NamedTuple):
     """A point of the unit disc."""
     towards_ambient: Array
     """Upwards it meets the sky, and downwards the floor."""
-    opacity_threshold: float
+    number: int
 
 
 def plan_passes(count: int) -> list[Pass]:
@@ -43,7 +43,7 @@ def plan_passes(count: int) -> list[Pass]:
     area, turn = lattice()
     ambient = np.column_stack([circle(2 * np.sqrt(area * (1 - area)), turn), 2 * area - 1])
     sun /= np.linalg.norm(sun, axis=1, keepdims=True)
-    return list(map(Pass, offsets - offsets.mean(axis=0), sun, spot - spot.mean(axis=0), ambient, lattice()[0]))
+    return list(map(Pass, offsets - offsets.mean(axis=0), sun, spot - spot.mean(axis=0), ambient, range(count)))
 
 
 def frame(back: Array) -> Array:

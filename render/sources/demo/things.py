@@ -56,7 +56,7 @@ def house(draw: Uniform) -> tuple[list[Part], list[Part]]:
 def dog(draw: Uniform) -> tuple[list[Part], list[Part]]:
     length, girth, legs, head = draw(0.5, 0.8), draw(0.22, 0.32), draw(0.4, 0.7), draw(0.19, 0.27)
     skull = np.array([0, length + 0.08, draw(0.3, 0.55)])
-    main = [ellipsoid((girth, length, girth)), tube([(0, length * 0.6, 0), skull], girth * 0.65, head * 0.6)]
+    main = [ellipsoid((girth, length, girth)), tube([(0, length * 0.6, 0), tuple(skull)], girth * 0.65, head * 0.6)]
     trim = [
         ellipsoid((head, head, head), skull),
         cylinder(head * 0.55, draw(0.3, 0.45), skull + (0, head, -0.05), "y", 0.7),

@@ -1,0 +1,53 @@
+import itertools
+from collections import Counter
+
+import numpy as np
+import pytest
+from mesh_files import assert_same_mesh, assert_valid, triangles
+from scipy.spatial import cKDTree
+from scipy.spatial.transform import Rotation
+from scipy.stats import f_oneway
+from trimesh import Trimesh, sample
+
+from iebench.render.sources import DemoSource
+
+
+@pytest.fixture(scope="module")
+def shapes():
+    source = DemoSource(240)
+    return [(item.label, source.load(item)) for item in source.objects()]
+
+
+def test_classes_are_even_and_a_larger_count_only_adds():
+    few, many = DemoSource(30), DemoSource(120)
+    assert len(many.classes) >= 10 and set(Counter(item.label for item in many.objects()).values()) == {10}
+    assert set(few.objects()) < set(many.objects()) and few.describe() == many.describe()
+    assert not set(DemoSource(30, seed=1).objects()) & set(many.objects())
+    assert_same_mesh(DemoSource(1, seed=5).load(many.objects()[-1]), many.load(many.objects()[-1]))
+
+
+def test_shapes_are_valid_textured_of_shapenets_size_and_all_different(shapes):
+    for _, mesh in shapes:
+        assert_valid(mesh)
+        assert any(material.texture is not None for material in mesh.materials)
+        assert np.linalg.norm(2 * mesh.vertices.max(axis=0)) == pytest.approx(1)
+    assert len({mesh.vertices.tobytes() for _, mesh in shapes}) == len(shapes)
+
+
+def test_no_quarter_or_half_turn_maps_a_shape_onto_itself(shapes):
+    turns = [turn for turn in Rotation.create_group("O") if turn.magnitude() > 0]
+    for label, mesh in shapes[::10]:
+        soup = Trimesh(triangles(mesh).reshape(-1, 3), np.arange(mesh.faces.size).reshape(-1, 3), process=False)
+        points = sample.sample_surface(soup, 3000, seed=0)[0]
+        tree = cKDTree(points)
+        # At least a fiftieth of the surface lands more than 3% of the diagonal away from any of it.
+        moved = [np.mean(tree.query(turn.apply(points[::6]), distance_upper_bound=0.03)[0] > 1) for turn in turns]
+        assert min(moved) > 0.02, label
+
+
+def test_colour_does_not_tell_the_class(shapes):
+    def colours(mesh):
+        return [*mesh.materials[0].texture.mean(axis=(0, 1)), *mesh.materials[1].colour]
+
+    by_class = [[colours(mesh) for _, mesh in group] for _, group in itertools.groupby(shapes, lambda each: each[0])]
+    assert f_oneway(*by_class).pvalue.min() > 0.005

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from iebench.benchmark import poses
+from iebench.benchmark.latents import LatentSampler
+from iebench.tools.bench.engines.comparison import turned_in_place
+from iebench.tools.bench.engines.statistics import Views, probes
+
+ENCODER = "import torch\ndef build(): return torch.nn.Sequential(torch.nn.AvgPool2d(8), torch.nn.Flatten())"
+
+
+def test_an_engine_has_no_gap_to_itself(cli, tmp_path):
+    flags = ["--limit", 6, "--views", 4, "--size", 32, "--image-format", "png", "--masks", "--workers", 1]
+    cli("render", "--demo", "--seed", 3, "--as-published", *flags, "--out", tmp_path / "data")
+    (tmp_path / "pool.py").write_text(ENCODER)
+    result = cli("bench", "engines", tmp_path / "data", "--encoder", f"{tmp_path}/pool.py:build", "--json").json
+    assert (result["views"], result["objects"]) == (24, 6)
+    assert result["pixels"] == pytest.approx({"whole_psnr": 100, "object_psnr": 100, "iou": 1})
+    same, _, near, far = (row["mean_centred"] for row in result["cosines"].values())
+    assert same == pytest.approx(1) and same > near > 0.9 > far
+    assert all(row["difference"] == 0 for row in result["probes"].values())
+    assert result["probes"]["floor hue, R2"]["engine"] > 0.8
+
+
+def test_a_neighbouring_pose_is_a_turn_on_the_spot():
+    latents = LatentSampler().sample("a", "b", 1)[0]
+    before, after = poses.pose_matrix(latents), poses.pose_matrix(turned_in_place(latents, 5))
+    np.testing.assert_allclose(after[:3, 3], before[:3, 3])
+    turn = Rotation.from_matrix(after[:3, :3] @ before[:3, :3].T).as_rotvec(degrees=True)
+    np.testing.assert_allclose(turn, [0, 0, 5], atol=1e-9)
+
+
+def test_probes_see_a_gap_where_there_is_one():
+    views = Views()
+    for number in range(20):
+        views.add(number, number % 2, LatentSampler().sample("a", str(number), 10))
+    positions = poses.translation(np.array(views.latents), "base")
+    features = np.column_stack([positions, views.labels])
+    halved = np.column_stack([(positions + positions.mean(axis=0)) / 2, 1 - features[:, 3]])
+    found = probes(views, features, views, features, halved)
+    assert found["class, top-1"] == {"engine": 1, "reference": 0, "difference": -1, "interval": (-1, -1)}
+    assert (found["position, R2"]["engine"], found["position, R2"]["reference"]) == pytest.approx((1, 0.75), abs=1e-3)
