@@ -1,7 +1,8 @@
 """What an item is: which views can form one, and the dict of tensors that they become."""
 
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ Item = dict[str, torch.Tensor]
 Read = Callable[[int, str], bytes]
 """A member's bytes, by row of the index and the member's name."""
 
+_LARGEST_BUFFER = 1 << 30
 _EXTRAS: dict[str, tuple[str, Callable[[bytes, Size | None], NDArray[Any]]]] = {
     "mask": ("mask.png", decoding.mask),
     "logp": ("logp.npy", decoding.log_density),
@@ -60,8 +62,8 @@ class ItemMaker:
         """An item for each line of `rows`, (N, views). Poses are worked out for all of them at once."""
         fields = {name: torch.from_numpy(values).unbind() for name, values in self._labels_and_poses(rows).items()}
         items = []
-        for number, line in enumerate(rows.tolist()):
-            item = {"image": self._images(line, read)}
+        for number, (line, image) in enumerate(zip(rows.tolist(), self._images(rows, read), strict=True)):
+            item = {"image": image}
             for name, values in fields.items():
                 item[name] = values[number]
             for name in self.extras:
@@ -71,15 +73,23 @@ class ItemMaker:
             items.append(item)
         return items
 
-    def _images(self, rows: list[int], read: Read) -> torch.Tensor:
-        member = self.manifest.image_member
-        decoded = [decoding.image_planes(read(row, member), self.manifest, self.size) for row in rows]
-        if len({size for _, size in decoded}) > 1:
-            name = "/".join(self.index.name_of(self.index.object[rows[0]]))
-            raise InputError(f"The views of {name} differ in size. Give load() a size.")
-        pixels = bytearray().join(plane for planes, _ in decoded for plane in planes)
-        leading = (self.views, -1) if self.views > 1 else (-1,)
-        return torch.from_numpy(np.frombuffer(pixels, np.uint8).reshape(*leading, *decoded[0][1]))
+    def _images(self, rows: NDArray[np.int64], read: Read) -> Iterator[torch.Tensor]:
+        """Items of the first one's size share a buffer: a large one gets huge pages, which saves most page faults."""
+        member, buffer = self.manifest.image_member, None
+        for number, line in enumerate(rows.tolist()):
+            decoded = [decoding.channels(read(row, member), self.manifest, self.size) for row in line]
+            if len({planes[0].shape for planes in decoded}) > 1:
+                name = "/".join(self.index.name_of(self.index.object[line[0]]))
+                raise InputError(f"The views of {name} differ in size. Give load() a size.")
+            shape = (self.views, len(decoded[0]), *decoded[0][0].shape)
+            if buffer is None:
+                buffer = np.empty((min(len(rows), max(1, _LARGEST_BUFFER // math.prod(shape))), *shape), np.uint8)
+            fits = number < len(buffer) and buffer.shape[1:] == shape
+            pixels = buffer[number] if fits else np.empty(shape, np.uint8)
+            for view, planes in enumerate(decoded):
+                for channel, plane in enumerate(planes):
+                    np.copyto(pixels[view, channel], plane, casting="unsafe")
+            yield torch.from_numpy(pixels if self.views > 1 else pixels[0])
 
     def _labels_and_poses(self, rows: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
         index, each = self.index, rows if self.views > 1 else rows[:, 0]

@@ -91,7 +91,7 @@ class Storage:
             length = min(end - start, allowed)
             # What came before a drop is lost with it, so ask for less after each failure and more after each success.
             self._request_bytes = max(length // 4, _SMALLEST_REQUEST)
-            piece: bytes = files.cat_file(path, start, start + length)
+            piece: bytes = files.cat_file(path, start=start, end=start + length)
             if len(piece) == size > length:
                 if self._whole is None and size > _LARGEST_REQUEST:
                     logger.warning("%s ignores range requests, which makes streaming slow.", self.address(""))
@@ -125,7 +125,9 @@ class Storage:
                 from_http = type(cause).__module__.startswith("aiohttp") or isinstance(cause, TimeoutError)
                 if isinstance(error, FileNotFoundError) and (status == 404 or not from_http):
                     raise DamagedDatasetError(f"{self.address(name)} is missing. {REPAIR}") from None
-                refused = status in (401, 403) or isinstance(error, PermissionError)
+                refused = (
+                    status in (401, 403) or isinstance(error, PermissionError) or "Credentials" in type(error).__name__
+                )
                 if refused or failures >= retries:
                     remedy = "Check your credentials" if refused else "Check the address and the connection"
                     raise IebenchError(

@@ -1,0 +1,230 @@
+"""The map-style dataset, against the shards as tarfile, Pillow and SciPy read them."""
+
+import io
+import json
+import pickle
+import tarfile
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy.spatial.transform import Rotation
+from scipy.stats import chisquare
+from synthetic import build_synthetic, picture
+from torch.utils.data import DataLoader, Dataset
+
+from iebench.benchmark import DamagedDatasetError, InputError, load
+from iebench.benchmark.builder import Execution, Item, Plan, Produced, Producer, build
+from iebench.benchmark.images import encode_image
+from iebench.benchmark.latents import LATENT_NAMES
+from iebench.benchmark.shards import make_sample
+
+
+def stored_samples(folder, split):
+    samples = {}
+    for path in sorted((folder / split).glob("*.tar")):
+        with tarfile.open(path) as archive:
+            for entry in archive:
+                key, _, member = entry.name.partition(".")
+                samples.setdefault(key, {})[member] = archive.extractfile(entry).read()
+    return list(samples.values())
+
+
+def one_pass(loader):
+    return {
+        number: tuple(views)
+        for batch in loader
+        for number, views in zip(batch["object"].tolist(), batch["view"].tolist(), strict=True)
+    }
+
+
+class Given(Producer):
+    def produce(self, items):
+        for item in items:
+            yield Produced([make_sample("", item.model, n, -1, members) for n, members in enumerate(item.source)])
+
+
+def build_given(folder, kind, *objects, channel_order="rgb"):
+    items = [Item("", f"m{number}", -1, "train", len(views), views) for number, views in enumerate(objects)]
+    build(Plan(kind, {}, [], items, 100, channel_order=channel_order, shuffle=False), Given(), folder, Execution(0))
+    return folder
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_single_views_are_the_stored_samples_in_order(synthetic_dataset, split):
+    dataset, samples = load(synthetic_dataset, split), stored_samples(synthetic_dataset, split)
+    assert len(dataset) == len(samples) == {"train": 108, "val": 36}[split]
+    for item, sample in zip(dataset, samples, strict=True):
+        fields = json.loads(sample["json"])
+        assert item["image"].dtype == torch.uint8 and item["image"].is_contiguous()
+        assert np.array_equal(item["image"].permute(1, 2, 0), Image.open(io.BytesIO(sample["png"])))
+        assert (item["label"], item["view"]) == (int(sample["cls"]), fields["view"])
+        assert dataset.index.name_of(item["object"]) == (fields["synset"], fields["model"])
+        assert item["latents"].tolist() == pytest.approx([fields[name] for name in LATENT_NAMES], abs=1e-6)
+
+
+@pytest.mark.parametrize("views", [2, 4])
+@pytest.mark.parametrize("stream", [False, True])
+def test_relative_poses_lead_from_each_image_to_the_next(synthetic_dataset, views, stream):
+    for item in load(synthetic_dataset, views=views, stream=stream):
+        latents = item["latents"].double().numpy()
+        assert item["image"].shape == (views, 3, 20, 20) and len(set(item["view"].tolist())) == views
+        for image, values in zip(item["image"], latents, strict=True):
+            assert np.abs(image.permute(1, 2, 0).int().numpy() - picture(int(item["label"]), values, 20)).max() <= 1
+        turns, shifts = Rotation.from_euler("xyz", latents[:, :3]), latents[:, 7:]
+        world = np.tile(np.eye(4), (views, 1, 1))
+        world[:, :3, :3], world[:, :3, 3] = turns.as_matrix(), turns.apply(shifts)
+        expected = {
+            "rel_quaternion": (turns[:-1].inv() * turns[1:]).as_quat(),
+            "rel_translation": np.diff(shifts, axis=0),
+            "rel_translation_base": np.diff(turns.apply(shifts), axis=0),
+            "rel_matrix": np.linalg.inv(world[:-1]) @ world[1:],
+        }
+        for name, values in expected.items():
+            np.testing.assert_allclose(item[name], values, atol=1e-5)
+
+
+@pytest.mark.parametrize("image_format", ["jpg", "png"])
+@pytest.mark.parametrize("channel_order", ["rgb", "bgr"])
+@pytest.mark.parametrize("size", [None, (9, 14)])
+def test_images_are_pillows_in_true_rgb(tmp_path, image_format, channel_order, size):
+    build_synthetic(tmp_path, objects=2, views=2, size=37, image_format=image_format, channel_order=channel_order)
+    for item, sample in zip(load(tmp_path, size=size), stored_samples(tmp_path, "train"), strict=True):
+        image = Image.open(io.BytesIO(sample[image_format]))
+        pixels = np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR) if size else image)
+        assert np.array_equal(item["image"].permute(1, 2, 0), pixels[..., ::-1] if channel_order == "bgr" else pixels)
+        assert item["image"][2].float().mean() < 20 < item["image"][0].float().mean()
+
+
+def test_saliency_is_a_fourth_channel_that_leaves_colours_alone(tmp_path):
+    density = np.array([[1e-6, 0.001], [0.2, 0.799]])
+    pixels = np.dstack([np.full((2, 2, 3), [10, 100, 250]), [[1, 1], [64, 255]]]).astype(np.uint8)
+    np.save(logp := io.BytesIO(), np.log(density).astype(np.float16))
+    mask = np.array([[0, 255], [7, 0]], np.uint8)
+    members = {"png": encode_image(pixels, "png"), "logp.npy": logp.getvalue(), "mask.png": encode_image(mask, "png")}
+    build_given(tmp_path, "saliency", [members, members], channel_order="bgr")
+    item = load(tmp_path, members=["logp", "mask"])[0]
+    assert np.array_equal(item["image"].permute(1, 2, 0), pixels[..., [2, 1, 0, 3]])
+    assert np.array_equal(item["mask"], mask) and "latents" not in item
+    np.testing.assert_allclose(item["logp"].exp(), density, rtol=0.01)
+    pair = load(tmp_path, views=2, size=6, members=["logp"])[0]
+    assert pair["image"][:, :3].flatten(2).unique(dim=2).tolist() == [[[250], [100], [10]]] * 2
+    assert pair["logp"].shape == (2, 6, 6) and pair["logp"][0].exp().sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_images_of_any_sizes_and_objects_with_too_few_views(tmp_path, caplog):
+    def views(*sides):
+        return [{"png": encode_image(np.full((side, 3, 3), side, np.uint8), "png")} for side in sides]
+
+    build_given(tmp_path, "images", views(4, 4), views(5), views(6, 6, 6), views(7, 8))
+    batch = next(iter(DataLoader(load(tmp_path), 8, collate_fn=list)))
+    assert [(item["image"].shape[1], item["image"].unique().item()) for item in batch] == [
+        (side, side) for side in (4, 4, 5, 6, 6, 6, 7, 8)
+    ]
+    pairs = load(tmp_path, views=2)
+    assert len(pairs) == 3 and "1 objects of 'train' have fewer than 2 views" in caplog.text
+    with pytest.raises(InputError, match="m3 differ in size"):
+        pairs[2]
+
+
+def test_draws_are_uniform_over_ordered_pairs(synthetic_dataset):
+    dataset, seen = load(synthetic_dataset, views=2), Counter()
+    for epoch in range(40):
+        dataset.set_epoch(epoch)
+        seen.update(one_pass(DataLoader(dataset, 18)).values())
+    assert len(seen) == 30 and chisquare(list(seen.values())).pvalue > 0.001
+
+
+def test_one_view_of_each_object(synthetic_dataset):
+    items = list(load(synthetic_dataset, per_object=True))
+    assert len({int(item["object"]) for item in items}) == len(items) == 18
+    assert items[0]["image"].shape == (3, 20, 20) and len({int(item["view"]) for item in items}) > 1
+
+
+@pytest.fixture(scope="module")
+def three_epochs(synthetic_dataset):
+    dataset, passes = load(synthetic_dataset, views=2), []
+    for epoch in range(3):
+        dataset.set_epoch(epoch)
+        passes.append({int(item["object"]): tuple(item["view"].tolist()) for item in dataset})
+    assert passes[0] != passes[1] != passes[2]
+    return passes
+
+
+@pytest.mark.parametrize(
+    ("workers", "context", "persistent"),
+    [(0, None, False), (2, "fork", False), (3, "fork", True), (2, "spawn", True), (1, "forkserver", True)],
+)
+def test_a_plain_data_loader_gets_the_next_epoch_in_each_pass(
+    synthetic_dataset, three_epochs, workers, context, persistent
+):
+    dataset = load(synthetic_dataset, views=2)
+    dataset[0]
+    loader = DataLoader(
+        dataset, 4, shuffle=True, num_workers=workers, multiprocessing_context=context, persistent_workers=persistent
+    )
+    assert [one_pass(loader) for _ in range(3)] == three_epochs
+    dataset.set_epoch(1)
+    assert one_pass(loader) == one_pass(loader) == three_epochs[1]
+
+
+def test_a_pass_left_early_counts_as_one_epoch(synthetic_dataset, three_epochs):
+    loader = DataLoader(pickle.loads(pickle.dumps(load(synthetic_dataset, views=2))), 2, num_workers=2)
+    next(iter(loader))
+    assert [one_pass(loader), one_pass(loader)] == three_epochs[1:]
+
+
+def test_a_users_wrapper_gets_new_pairs_or_a_warning(synthetic_dataset, three_epochs, caplog):
+    class Wrapper(Dataset):
+        def __init__(self):
+            self.pairs = load(synthetic_dataset, views=2)
+
+        def __len__(self):
+            return len(self.pairs)
+
+        def __getitem__(self, position):
+            return self.pairs[position]
+
+    loader = DataLoader(Wrapper(), 4, num_workers=1)
+    assert [one_pass(loader), one_pass(loader)] == three_epochs[:2]
+    loader = DataLoader(Wrapper(), 4)
+    assert one_pass(loader) == three_epochs[0] and "set_epoch" not in caplog.text
+    assert one_pass(loader) == three_epochs[0] and caplog.text.count("set_epoch") == 1
+
+
+def test_seeds_and_ranks_draw_apart(synthetic_dataset, three_epochs, monkeypatch):
+    assert one_pass(DataLoader(load(synthetic_dataset, views=2, seed=1), 18)) not in three_epochs
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    assert one_pass(DataLoader(load(synthetic_dataset, views=2), 18)) == three_epochs[1]
+
+
+def test_an_altered_image_names_its_shard(tmp_path):
+    build_synthetic(tmp_path, objects=2, views=2)
+    dataset = load(tmp_path)
+    with open(tmp_path / "train/000000.tar", "r+b") as file:
+        file.seek(int(dataset.index.offset[1, dataset.manifest.members.index("png")]) + 60)
+        file.write(b"altered")
+    with pytest.raises(DamagedDatasetError, match="train/000000.tar"):
+        dataset[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"split": "test"}, "train, val"),
+        ({"views": 7}, "more than 6"),
+        ({"views": 0}, "at least 1"),
+        ({"size": "big"}, "whole number"),
+        ({"members": ["mask"]}, "--masks"),
+        ({"members": ["depth"]}, "mask, logp"),
+        ({"batch_size": 4}, "stream=True"),
+        ({"stream": True, "batchsize": 4}, "batch_size"),
+        ({"stream": True, "rank": 2, "world_size": 2}, "rank < world_size"),
+    ],
+)
+def test_wrong_arguments_get_the_remedy(synthetic_dataset, options, message):
+    with pytest.raises(InputError, match=message):
+        load(synthetic_dataset, **options)
