@@ -39,7 +39,9 @@ def read_gltf(assets: Assets, path: str) -> Surface:
         for edge in loaded["graph"]:
             graph.update(**edge)
         instances = [graph[node] for node in sorted(graph.nodes_geometry, key=str)]
-        parts = {name: _part(loaded["geometry"][name], materials, path) for name in sorted({n for _, n in instances})}
+        parts = {
+            name: _part(loaded["geometry"][name], materials, path) for name in dict.fromkeys(n for _, n in instances)
+        }
         triangles = sum(len(parts[name].faces) for _, name in instances)
         if triangles > limits.MAX_TRIANGLES or sum(len(parts[n].positions) for _, n in instances) > limits.MAX_VERTICES:
             raise limits.too_many_triangles(path)

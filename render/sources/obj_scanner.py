@@ -52,7 +52,9 @@ class Records(NamedTuple):
 
 
 def scan(content: bytes, name: str) -> Records:
-    text = without_byte_order_mark(content).replace("\N{NO-BREAK SPACE}".encode(), b" ") + b"\n"
+    text = without_byte_order_mark(content) + b"\n"
+    if not text.isascii():
+        text = text.replace("\N{NO-BREAK SPACE}".encode(), b" ")
 
     def room(shortest_record: bytes, limit: int) -> int:
         # Room for the worst case costs nothing: pages that are never written are never allocated.

@@ -13,7 +13,9 @@ from PIL import Image
 
 from iebench.benchmark.errors import IebenchError, MissingDependencyError
 from iebench.benchmark.latent_table import read_latents_csv
+from iebench.render.dither import dithered_tone_map
 from iebench.render.engines.cycles import CyclesEngine
+from iebench.render.mesh import Material, Mesh
 from iebench.render.sources import DemoSource, ShapeNetSource
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -114,3 +116,16 @@ def test_fidelity_to_the_published_pipeline(cli, shared):
     flags = ["--shapenet", shared / "data/shapenet", "--engine", "cycles", "--encoder", "none", "--every", 3, "--json"]
     pixels = cli("bench", "engines", shared / "scene/golden", *flags).json["pixels"]
     assert pixels["whole_psnr"] > 48 and pixels["object_psnr"] > 39 and pixels["iou"] > 0.995, pixels
+
+
+@needs_blender
+@pytest.mark.parametrize("size", [40, 100])
+def test_the_dither_pattern_is_blenders_own(size):
+    """An even glow that fills the frame has no noise but the dither."""
+    glow, square = np.array([0.1, 0.3, 0.6]), np.array([[-9, -9, 0], [9, -9, 0], [0, 9, 0]], np.float32)
+    material = Material(colour=(0, 0, 0), specular=0, emission=tuple(glow))
+    faces, normals = np.array([[0, 1, 2]], np.int32), np.tile(np.float32([0, 0, 1]), (1, 3, 1))
+    with closing(CyclesEngine(size, samples=1)) as engine:
+        engine.prepare(Mesh(square, faces, normals, np.zeros((1, 3, 2), np.float32), faces[:, 0], (material,)))
+        pixels = engine.render(np.zeros(10)).pixels
+    assert np.mean(pixels == dithered_tone_map(np.tile(glow, (size, size, 1)))) > 0.98

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iebench.render import scene
+from iebench.render.dither import dithered_tone_map
 from iebench.render.engines import Engine, Frame
 from iebench.render.engines.pyrender.context import make_current
 from iebench.render.engines.pyrender.sampling import plan_passes
@@ -51,7 +52,7 @@ class PyrenderEngine(Engine):
         assert self._pipeline and self._model, "prepare() comes first"
         make_current()
         view = scene.View.from_latents(latents)
-        pixels = scene.tone_map(self._pipeline.radiance(self._model, view, self._passes))
+        pixels = dithered_tone_map(self._pipeline.radiance(self._model, view, self._passes))
         if not self.masks:
             return Frame(pixels, None)
         return Frame(pixels, np.rint(255 * self._pipeline.coverage(self._model, view, self._passes)).astype(np.uint8))

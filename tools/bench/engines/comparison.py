@@ -60,12 +60,12 @@ def compare(
                 fitted.add(number, item.label, others)
                 for kind, images in {
                     "reference": [frame.pixels for frame in theirs],
-                    "jpeg": [np.asarray(Image.open(io.BytesIO(encode_image(each.pixels, "jpg")))) for each in theirs],
                     "engine": [frame.pixels for frame in ours],
                     "turned": [engine.render(turned_in_place(view.latents, degrees)).pixels for view in views],
                     "fitted": [engine.render(latents).pixels for latents in others],
                 }.items():
-                    features[kind].append(encode(images))
+                    features[kind].append(encode(list(map(_as_stored, images))))
+                features["lossless"].append(encode([frame.pixels for frame in theirs]))
             progress(len(scores), len(chosen))
     whole, on_object, iou = (column[~np.isnan(column)] for column in np.array(scores).T)
     result = {
@@ -88,7 +88,7 @@ def compare(
     another_view = np.array([part[0] for part in features["fitted"]])[tested.objects]
     pairs = {
         "the_two_engines": (found["engine"], found["reference"]),
-        "the_reference_and_its_jpeg": (found["reference"], found["jpeg"]),
+        "the_reference_as_png_and_jpeg": (found["lossless"], found["reference"]),
         "neighbouring_poses": (found["engine"], found["turned"]),
         "two_views_of_one_object": (found["engine"], another_view),
     }
@@ -106,6 +106,11 @@ def turned_in_place(latents: NDArray[np.float64], degrees: float) -> NDArray[np.
     turned[LATENT_NAMES.index("rot_z")] += np.radians(degrees)
     turned[TRANSLATION] = poses.rotation_matrix(turned).T @ poses.translation(latents, "base")
     return turned
+
+
+def _as_stored(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Networks see a dataset's JPEG files, so features are taken from those."""
+    return np.asarray(Image.open(io.BytesIO(encode_image(pixels, "jpg"))))
 
 
 def _pixel_scores(theirs: Frame, ours: Frame) -> tuple[float, float, float]:
