@@ -58,7 +58,13 @@ class Config(Options):
         return build_backbone(self.backbone, self.input_size, self.backbone_channels, self.backbone_blocks)
 
     def build_method(self, kind: type[Method], options: Options, classes: int) -> Method:
-        return kind(self.build_backbone(), Setup(self.mode, Action(self.action), self.input_size, classes), options)
+        setup = Setup(self.mode, Action(self.action), self.input_size, classes)
+        try:
+            return kind(self.build_backbone(), setup, options)
+        except RuntimeError as error:
+            if "allocate memory" not in str(error):
+                raise
+            raise InputError("These networks do not fit in memory. Set smaller widths or a smaller image.") from error
 
 
 def check_keys(kind: type[Method], values: Mapping[str, Any]) -> None:

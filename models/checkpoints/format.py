@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict, cast, get_origin
 
 import torch
 from torch import Tensor
@@ -43,7 +43,7 @@ def as_checkpoint(content: Any, path: Path) -> Checkpoint:
         )
     content.setdefault("training", {})  # may have been dropped to make the file smaller
     for key, kind in Checkpoint.__annotations__.items():
-        if not isinstance(content.get(key), getattr(kind, "__origin__", kind)):
+        if not isinstance(content.get(key), get_origin(kind) or kind):
             raise InputError(f"{path} is damaged: its {key!r} is missing or wrong. Copy the file afresh.")
     return cast(Checkpoint, content)
 

@@ -20,7 +20,7 @@ def collapse_measures(features: Tensor) -> dict[str, Tensor]:
     centred = unit - unit.mean(dim=0)
     gram = centred @ centred.T if len(unit) < unit.shape[1] else centred.T @ centred
     total = gram.trace()
-    rank = total.square() / gram.square().sum().clamp_min(1e-18)
+    rank = total.square() / gram.square().sum().clamp_min(1e-30) * (total > 1e-10 * len(unit))  # else only rounding
     return {"feature_spread": (total / len(unit)).sqrt(), "feature_rank": rank}
 
 

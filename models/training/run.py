@@ -85,7 +85,7 @@ def _announce(job: Job, hardware: Hardware, first_step: int) -> None:
     config = job.config
     logger.info(
         f"{job.title} on {config.mode} (action {config.action}), recipe {config.recipe}, backbone {config.backbone}, "
-        f"{config.image_size} px: {config.epochs:,} epochs of {job.steps_per_epoch:,} steps, "
+        f"{config.image_size} px: {config.epochs:,} epoch(s) of {job.steps_per_epoch:,} step(s), "
         f"batch {config.batch_size}, on {hardware.ranks} x {hardware.accelerator} in {hardware.precision(job)}."
     )
     if first_step:

@@ -85,6 +85,6 @@ def train(
         report(
             summary,
             as_json,
-            f"{job.title} {done} for {summary['epochs']:,} epochs: {summarise(summary['metrics'])}.",
+            f"{job.title} {done} for {summary['epochs']:,} epoch(s): {summarise(summary['metrics'])}.",
             f"Score it with: iebench eval {summary['checkpoint']}",
         )
