@@ -31,9 +31,9 @@ class Mixture:
         """(B, 120, h, w) and (H, W) to (B, H, W). All of it runs at half resolution, and is enlarged once."""
         bias = half(centerbias).contiguous()
         down, across = (self._spread(*sizes) for sizes in zip(readouts.shape[2:], bias.shape, strict=True))
-        rows, columns = (nearest_indices(side // 2, side).to(self._device) for side in centerbias.shape)
+        rows, columns = (nearest_indices(side // 2, side) for side in centerbias.shape)
         # A cell counts once for each pixel that it becomes.
-        row_copies, column_copies = rows.bincount().float(), columns.bincount().float()
+        row_copies, column_copies = (picked.bincount().float().to(self._device) for picked in (rows, columns))
 
         batch, components = readouts.shape[:2]
         total = readouts.new_zeros(batch, 1, bias.numel())
@@ -45,7 +45,7 @@ class Mixture:
             odds = scores.sub_(scores.amax(dim=(2, 3), keepdim=True)).clamp_min_(_LOG_FLOOR).exp_()
             total.baddbmm_((odds @ column_copies @ row_copies).reciprocal()[:, None], odds.flatten(2))
         cells = (total.log_() - math.log(components)).view(batch, *bias.shape)
-        return cells[:, rows][:, :, columns]
+        return cells.index_select(1, rows.to(self._device)).index_select(2, columns.to(self._device))
 
     def _spread_matrices(self, source: int, target: int) -> Tensor:
         """(120, target, source): enlarging one axis and then blurring it, with the edge value repeated."""

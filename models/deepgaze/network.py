@@ -1,5 +1,6 @@
 """DeepGaze IIE (Linardos, Kümmerer, Press and Bethge, 2021), for inference."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
@@ -15,6 +16,8 @@ from iebench.models.deepgaze.rewrites import simplify
 from iebench.models.deepgaze.runtimes import onnx_is_usable, onnx_runner, release_memory, torch_runner, trim_heap
 from iebench.models.saliency.settings import MIN_SIDE, PRECISIONS
 
+logger = logging.getLogger(__name__)
+
 _MEAN = (0.485, 0.456, 0.406)
 _STD = (0.229, 0.224, 0.225)
 # Temporaries wander through the gaps that loading left in the heap, and would slowly make all of them resident.
@@ -22,14 +25,14 @@ _CALLS_BETWEEN_TRIMS = 16
 
 
 class DeepGaze:
-    """`precision` is that of the backbones; readouts and mixture stay in float32. `onnx=False` keeps to PyTorch."""
+    """`precision` is that of the backbones; readouts and mixture stay in float32."""
 
-    def __init__(
-        self, state: Mapping[str, Tensor], device: str = "cpu", precision: str = "float32", onnx: bool = True
-    ) -> None:
+    def __init__(self, state: Mapping[str, Tensor], device: str = "cpu", precision: str = "float32") -> None:
         self.device = torch.device(device)
         dtype = getattr(torch, choose("precision", precision, PRECISIONS))
-        onnx = onnx and self.device.type == "cpu" and dtype == torch.float32 and onnx_is_usable()
+        if self.device.type == "cpu" and dtype != torch.float32:
+            logger.warning("On most CPUs %s is slower than float32, as well as less exact.", precision)
+        onnx = self.device.type == "cpu" and dtype == torch.float32 and onnx_is_usable()
         self.runtime = "onnxruntime" if onnx else "torch"
         self._calls = 0
         self._branches = []

@@ -19,7 +19,7 @@ from iebench.benchmark.errors import MissingDependencyError
 from iebench.models.deepgaze.network import exact_convolutions
 
 _PACKAGE = "deepgaze_pytorch"
-_REQUIREMENT = "git+https://github.com/matthias-k/DeepGaze@c87b106"
+_REQUIREMENT = "git+https://github.com/matthias-k/DeepGaze@c87b106e8698497c59998b469c45770e993baca3"
 
 
 def find_upstream() -> ModuleSpec:
