@@ -30,6 +30,7 @@ Stages = Callable[[str, str], AbstractContextManager[Progress]]
 _IMAGES_PER_BLOCK = 16
 _DRAWN_IMAGES_PER_BLOCK = 4
 _MOST_THREADS = 16
+_MOST_FEATURES = 65_536
 
 
 def no_stages(label: str, unit: str) -> AbstractContextManager[Progress]:
@@ -111,6 +112,8 @@ class Extractor:
         if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(inputs[0]) or not output.numel():
             found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
             raise InputError(f"The encoder's `{method}` must return a tensor of shape (batch, features), not {found}.")
+        if (width := output.shape[1]) > _MOST_FEATURES:
+            raise InputError(f"The encoder gives {width:,} features; the limit is {_MOST_FEATURES:,}. Pool them.")
         features = output.detach().float().cpu().numpy()
         if not np.isfinite(features).all():
             raise InputError(

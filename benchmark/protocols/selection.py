@@ -14,7 +14,7 @@ from iebench.benchmark.loaders.indexed import IndexedDataset
 from iebench.benchmark.protocols.scores import Array, Index
 from iebench.benchmark.shards import ShardReader
 
-_FEWEST_VIEWS = 8
+_FEWEST_VIEWS, _MOST_VIEWS = 8, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +45,10 @@ class Selection:
 
     def thinned(self, images: int | None, seed: int) -> "Selection":
         """At most about `images` images: fewer views of each object first, then fewer objects."""
-        if images is None or len(self) <= images:
+        most = int(np.diff(self.starts).max())
+        if images is None or (len(self) <= images and most <= _MOST_VIEWS):
             return self
-        views = min(max(_FEWEST_VIEWS, images // len(self.objects)), int(np.diff(self.starts).max()))
+        views = min(max(_FEWEST_VIEWS, images // len(self.objects)), most, _MOST_VIEWS)
         return self.subset(images // views, views, seed)
 
     def subset(self, objects: int, views: int, seed: int) -> "Selection":

@@ -14,7 +14,7 @@ from torch import nn
 
 from iebench.benchmark import InputError, evaluate, load
 from iebench.benchmark.builder import Execution, build
-from iebench.benchmark.protocols import Preprocessing, SaccadePolicy
+from iebench.benchmark.protocols import Preprocessing, SaccadePolicy, comparability
 from iebench.benchmark.protocols.settings import QUICK, STANDARD
 
 FACTORS = ("rotation", "translation", "colour")
@@ -227,6 +227,20 @@ def test_quick_takes_a_subset_and_says_so(scenes):
     assert not results["comparable"] and "quick" in results["not_comparable_because"][0]
 
 
+def test_only_the_published_protocol_on_the_published_data_is_comparable(tmp_path, monkeypatch):
+    for name, value in {"_SCENE_OBJECTS": (18, 6), "_SCENE_VIEWS": 6, "_SCENE_SIDE": 20}.items():
+        monkeypatch.setattr(comparability, name, value)
+    plan = synthetic_plan()
+    for name, recipe, reason in [
+        ("imported", {"split": "published"}, ""),
+        ("hashed", {"split": "hash"}, "the split is not the published one"),
+        ("fast", {"split": "published", "engine": "fast"}, "the images come from the fast engine, not from Cycles"),
+    ]:
+        build(replace(plan, recipe=recipe), SyntheticProducer(), tmp_path / name, Execution(workers=0))
+        results = evaluate(Oracle(), tmp_path / name, tasks="knn")
+        assert results["comparable"] == (not reason) and "".join(results["not_comparable_because"]) == reason
+
+
 def test_a_run_repeats_exactly_and_leaves_the_caller_alone(synthetic_dataset):
     encoder = nn.Sequential(nn.Conv2d(3, 4, 5, 5), nn.BatchNorm2d(4), nn.Dropout(), nn.Flatten())
     weights, random = {key: value.clone() for key, value in encoder.state_dict().items()}, torch.get_rng_state()
@@ -266,6 +280,7 @@ def test_a_task_that_the_data_cannot_support_is_skipped_unless_it_is_named(tmp_p
     "forward, message",
     [
         (lambda images: decode(images)[0].log(), "non-finite"),
+        (lambda images: torch.zeros(len(images), 70_000), "limit is 65,536"),
         (lambda images: (images, images), "not a tuple"),
         (lambda images: images.flatten(2), r"not shape \(16, 3, 400\)"),
         (lambda images: images @ torch.ones(7, 7), "failed on input of shape"),

@@ -134,6 +134,14 @@ def test_report_joins_seeds_but_not_settings(cli, runs):
     assert f"[{low:.1f}, {high:.1f}]" in alone and "±" not in alone
 
 
+@pytest.mark.parametrize("change", [{"weights_sha256": "0", "sha256": "0"}, {"seed": 5, "data": "elsewhere"}])
+def test_another_epoch_or_other_training_data_is_not_a_seed(cli, runs, tmp_path, change):
+    results = stored(runs / "a" / "eval")
+    (tmp_path / "results.json").write_text(json.dumps(results | {"encoder": results["encoder"] | change}))
+    text = cli("report", runs / "a", tmp_path, "--no-published").out
+    assert "seeds)" not in text and len(set(re.findall(r"^\| (seq-jepa .*), M=2", text, re.MULTILINE))) == 2
+
+
 def test_each_definition_of_r2_stands_beside_its_own_family(cli, runs, tmp_path):
     (tmp_path / "results.json").write_text(json.dumps(stored(runs / "a" / "eval") | {"published_table": "3DIEBench"}))
     _, pooled, by_dimension, *_ = cli("report", tmp_path).out.split("### ")

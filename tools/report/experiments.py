@@ -86,10 +86,14 @@ def find_results(paths: Iterable[Path]) -> list[Results]:
 
 def compare(results: Sequence[Results]) -> list[Comparison]:
     tables: dict[str, dict[str, list[Results]]] = {}
+    versions: dict[str, dict[str, int]] = {}
     for run in results:
+        # Other weights from the same settings and seed are not another seed: perhaps an earlier epoch.
+        known = versions.setdefault(_key(_experiment_key(run), run["encoder"].get("seed")), {})
+        version = 0 if run.get("name") else known.setdefault(_key(run["encoder"].get("weights_sha256")), len(known))
         data = [run[part] and run[part].get("fingerprint") for part in ("data", "test_data")]
         protocol = {name: value for name, value in run["protocol"].items() if name != "seed"}
-        tables.setdefault(_key(data, protocol), {}).setdefault(_experiment_key(run), []).append(run)
+        tables.setdefault(_key(data, protocol), {}).setdefault(_key(_experiment_key(run), version), []).append(run)
     return [Comparison(_labelled(list(groups.values()))) for groups in tables.values()]
 
 
@@ -107,7 +111,7 @@ def _experiment_key(run: Results) -> str:
     if run.get("name"):
         return _key(run["name"])
     identity = encoder.get("settings") or [encoder.get("sha256"), encoder.get("weights_sha256")]
-    return _key(encoder.get("method"), encoder.get("recipe"), encoder.get("preprocessing"), identity)
+    return _key(*map(encoder.get, ["method", "recipe", "data", "preprocessing"]), identity)
 
 
 def _labelled(groups: list[list[Results]]) -> list[Experiment]:
@@ -120,14 +124,14 @@ def _labelled(groups: list[list[Results]]) -> list[Experiment]:
         settings = [_settings(experiment) for experiment in namesakes]
         names = dict.fromkeys(name for own in settings for name in own)
         differing = [name for name in names if len({_key(own.get(name)) for own in settings}) > 1]
-        for experiment, own in zip(namesakes, settings, strict=True):
-            experiment.label += f" ({', '.join(f'{name}={own[name]}' for name in differing if name in own)})"
+        marks = [[f"{name}={own[name]}" for name in differing if name in own] for own in settings]
+        for experiment, own in zip(namesakes, marks, strict=True):
+            digest = str(experiment.encoder.get("sha256") or experiment.encoder.get("weights_sha256"))[:8]
+            experiment.label += f" ({', '.join(own + [digest] * (marks.count(own) > 1 or not own))})"
     return experiments
 
 
 def _settings(experiment: Experiment) -> dict[str, Any]:
     encoder = experiment.encoder
-    if isinstance(encoder.get("settings"), dict):
-        return encoder["settings"]
-    size = encoder["preprocessing"].get("size") if isinstance(encoder.get("preprocessing"), dict) else None
-    return {"sha256": str(encoder.get("sha256") or encoder.get("weights_sha256"))[:8], "size": size}
+    own = encoder.get("settings") or encoder.get("preprocessing")
+    return {**(own if isinstance(own, dict) else {}), "data": Path(str(encoder.get("data"))).name}

@@ -1,0 +1,111 @@
+"""Transfer to other labels and to detection."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+from iebench.benchmark import InputError, evaluate, load
+from iebench.benchmark.protocols.boxes import read_boxes
+from iebench.benchmark.protocols.settings import QUICK, STANDARD, Detector
+from iebench.benchmark.protocols.tasks.transfer import with_random_weights
+from iebench.models.backbones import ResNet
+
+
+class Stages(nn.Module):
+    """The picture itself at two scales, so that a detector learns in few steps."""
+
+    def feature_maps(self, images):
+        return [nn.functional.pixel_unshuffle(images, step) for step in (4, 8)]
+
+
+def write_coco(folder, counts=(48, 12), change=lambda content: None):
+    """A red or a green bar in each picture, off centre so that a wrong flip would show."""
+    random = np.random.default_rng(0)
+    (folder / "annotations").mkdir(parents=True)
+    for split, count in zip(("train2017", "val2017"), counts, strict=True):
+        (folder / split).mkdir()
+        ids = (7, 3) if split == "train2017" else (1, 2)
+        content = {"images": [], "annotations": [], "categories": [{"id": ids[n], "name": "rg"[n]} for n in (0, 1)]}
+        for number in range(count):
+            left, top = int(random.integers(0, 8)), int(random.integers(0, 18))
+            pixels = np.zeros((32, 48, 3), np.uint8)
+            pixels[top : top + 14, left : left + 20, number % 2] = 255
+            Image.fromarray(pixels).save(folder / split / f"{number}.png")
+            content["images"].append({"id": number, "file_name": f"{number}.png"})
+            content["annotations"].append(
+                {"image_id": number, "category_id": ids[number % 2], "bbox": [left, top, 20, 14]}
+            )
+        change(content)
+        (folder / "annotations" / f"instances_{split}.json").write_text(json.dumps(content), "utf-8-sig")
+    return folder
+
+
+def test_a_detector_learns_from_coco_files(tmp_path):
+    def add_oddities(content):
+        content["annotations"][0]["iscrowd"] = 1
+        content["annotations"].append({**content["annotations"][1], "bbox": [3, 3, 0, 5]})
+
+    detector = Detector(channels=8, hidden=32, regions=16, proposals=30, epochs=8, batch_size=4, learning_rate=5e-3)
+    folder = write_coco(tmp_path, change=add_oddities)
+    results = evaluate(Stages(), tasks="detection", detection=folder, protocol=replace(QUICK, detector=detector))
+    assert results["detection_ap50"] > 80 and results["detection_ap"] > 30
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda content: content.pop("categories"), "not in COCO format"),
+        (lambda content: content["annotations"][0].update(image_id=99), "not in COCO format"),
+        (lambda content: content["annotations"][0].update(bbox=[0, 0, float("nan"), 1]), "a box is"),
+        (lambda content: content["annotations"].clear(), "no boxes"),
+        (lambda content: content["images"][1].update(file_name="gone.png"), "gone.png"),
+        (lambda content: content["images"][1].update(file_name="../../outside.png"), "not a file in"),
+    ],
+)
+def test_bad_annotations_are_refused(tmp_path, change, message):
+    Image.new("RGB", (4, 4)).save(tmp_path / "outside.png")
+    with pytest.raises(InputError, match=message):
+        read_boxes(write_coco(tmp_path / "coco", (2, 2), change))
+
+
+def test_detection_needs_stages(tmp_path):
+    with pytest.raises(InputError, match="feature_maps"):
+        evaluate(nn.Flatten(), tasks="detection", detection=write_coco(tmp_path, (2, 2)))
+
+
+def test_the_random_control_keeps_nothing_that_was_learned():
+    encoder = ResNet("tv", 4)
+    encoder.token = nn.Parameter(torch.zeros(3))
+    for tensor in encoder.state_dict().values():
+        tensor.fill_(7)
+    blank = with_random_weights(encoder, 0)
+    assert not any((tensor == 7).any() for tensor in blank.state_dict().values())
+    assert all((tensor == 7).all() for tensor in encoder.state_dict().values())
+
+
+def test_the_standard_transfer_probe_is_run_three_times():
+    pairs = [(np.full((8, 8, 3), 200 * (n % 2), np.uint8), n % 2) for n in range(12)]
+    protocol = replace(STANDARD, min_linear_steps=0)
+    results = evaluate(nn.Flatten(), tasks="transfer", transfer={"grey": (pairs, pairs[:4])}, protocol=protocol)
+    assert results["details"]["transfer/grey"]["top1_by_run"] == [100, 100, 100]
+
+
+@pytest.mark.slow
+def test_a_detector_learns_from_rendered_masks(cli, tmp_path):
+    cli("render", "--demo", "--limit", 40, "--views", 12, "--size", 64, "--masks", "--out", tmp_path / "data")
+    mask = load(tmp_path / "data", members=["mask"])[0]["mask"].squeeze() >= 128
+    left, top, right, bottom = read_boxes(tmp_path / "data").train[0]().boxes[0].astype(int)
+    inside = mask[top:bottom, left:right]
+    assert inside.sum() == mask.sum() and all(
+        edge.any() for edge in (inside[0], inside[-1], inside[:, 0], inside[:, -1])
+    )
+    arguments = ["--data", tmp_path / "data", "--tasks", "detection", "--protocol", "quick", "--out", tmp_path / "out"]
+    assert (
+        cli("eval", "timm:resnet18.a1_in1k", "--image-size", 64, *arguments, "--json").json["metrics"]["detection_ap50"]
+        > 20
+    )
