@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image, ImageChops
 
-from iebench.render.mesh import Colour, Material, MeshError
+from iebench.render.mesh import Colour, Material
 from iebench.render.sources.text import decode_name, without_byte_order_mark
 from iebench.render.sources.textures import Pixels, Textures
 
-_NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?"
+_NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
 _MAP_OPTION = re.compile(
     rf"-(?:([ost]|mm)((?:\s+{_NUMBER}(?=\s)){{1,3}})|(?:blend[uv]|bm|boost|cc|clamp|imfchan|texres|type)\s+\S+)\s+",
     re.IGNORECASE,
 )
+_BRIGHTEST = 1e6
 _LUMINANCE = (0.2126, 0.7152, 0.0722, 0.0)
 
 
@@ -33,6 +34,7 @@ class Definition:
     path: str
     statements: dict[str, tuple[int, str]] = field(default_factory=dict)
     """The line number and arguments of each lower-case keyword."""
+    notices: list[str] = field(default_factory=list)
 
     def numbers(self, keyword: str) -> list[float] | None:
         if keyword not in self.statements:
@@ -44,7 +46,8 @@ class Definition:
         except ValueError:
             values = []
         if not values or not all(map(math.isfinite, values)):
-            raise MeshError(f"{self.path}, line {line}: expected finite numbers after {keyword}. Correct the line.")
+            self.notices.append(f"{self.path}, line {line} was ignored: expected finite numbers after {keyword}.")
+            return None
         return values
 
     def number(self, keyword: str, default: float) -> float:
@@ -53,7 +56,7 @@ class Definition:
 
     def colour(self, keyword: str, default: float) -> Colour:
         values = self.numbers(keyword) or [default]
-        red, green, blue = (max(value, 0.0) for value in (values * 3 if len(values) == 1 else [*values, 0.0][:3]))
+        red, green, blue = np.clip(values * 3 if len(values) == 1 else [*values, 0.0][:3], 0, _BRIGHTEST).tolist()
         return red, green, blue
 
     def texture_map(self, keyword: str) -> TextureMap | None:

@@ -75,6 +75,7 @@ def _attach_materials(surface: Surface, records: Records, assets: Assets, path: 
     for index, name in enumerate(index_of):
         definition = definitions.get(name) or ignoring_case.get(name.casefold())
         surface.materials.append(mtl.build_material(definition, textures) if definition else Material())
+        surface.notices += definition.notices if definition else []
         if definition and (placed := definition.texture_map("map_kd") or definition.texture_map("map_d")):
             scales[index], offsets[index] = placed.scale, placed.offset
         elif not definition and name not in ("", "(null)", "None"):  # what exporters write for no material

@@ -2,6 +2,7 @@
 
 import io
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from iebench.render.mesh import Material, MeshError
 from iebench.render.sources import limits
 from iebench.render.sources.assets import Assets
 from iebench.render.sources.indexed import from_polygons, parsing, unit_colours
+from iebench.render.sources.ply_text import as_text
 from iebench.render.sources.surface import Surface, no_faces
 from iebench.render.sources.text import as_utf8
 from iebench.render.sources.textures import Textures
@@ -23,13 +25,14 @@ _UV_NAMES = ("s t", "u v", "texture_u texture_v")
 def read_ply(assets: Assets, path: str) -> Surface:
     header, body = _split(assets.read(path), path)
     with parsing(path, "PLY"):
-        stated = {name.decode(): int(count) for name, count in re.findall(rb"(?m)^\s*element\s+(\w+)\s+(\d+)", header)}
+        stated = {
+            name.decode(): int(count) for name, count in re.findall(rb"(?m)^[ \t]*element\s+(\w+)\s+(\d+)", header)
+        }
         if stated.get("face", 0) > limits.MAX_TRIANGLES or max(stated.values(), default=0) > limits.MAX_VERTICES:
             raise limits.too_many_triangles(path)
         if not stated.get("face") or not stated.get("vertex"):
             raise no_faces(path)
-        # The raw elements are used, because trimesh's own faces no longer match the file's colours and UVs.
-        elements = load_ply(io.BytesIO(header + body), fix_texture=False, skip_materials=True)["metadata"]["_ply_raw"]
+        elements = _elements(header, body)
         vertices, faces = elements["vertex"]["data"], elements["face"]["data"]
         indices, sizes = _lists(faces, "vertex_indices" if "vertex_indices" in _names(faces) else "vertex_index")
         positions = _columns(vertices, "x y z")
@@ -62,10 +65,27 @@ def _split(content: bytes, path: str) -> tuple[bytes, bytes]:
     return as_utf8(content[: end.end()]), content[end.end() :]
 
 
+def _elements(header: bytes, body: bytes) -> dict[str, Any]:
+    """The file's own tables: trimesh's finished faces no longer match its colours and UVs."""
+
+    def load(content: bytes) -> dict[str, Any]:
+        return load_ply(io.BytesIO(content), fix_texture=False, skip_materials=True)["metadata"]["_ply_raw"]
+
+    if b"format binary" not in header:
+        return load(header + body)
+    with suppress(ValueError):
+        elements = load(header + body)
+        faces = elements["face"]["data"]
+        # Lists of unequal length can add up to the size that trimesh expects.
+        if all(np.ptp(faces[name]["f0"]) == 0 for name in faces.dtype.names if faces[name].dtype.names):
+            return elements
+    return load(as_text(header, body))
+
+
 def _attach_textures(
     surface: Surface, header: bytes, numbers: NDArray | None, polygons: NDArray, textures: Textures, path: str
 ) -> None:
-    if names := re.findall(r"(?im)^\s*comment\s+TextureFile\s+(.*\S)", header.decode()):
+    if names := re.findall(r"(?im)^[ \t]*comment\s+TextureFile\s+(.*\S)", header.decode()):
         images = (textures.from_file(name, path) for name in names)
         surface.materials = [Material(texture=image[0] if image else None) for image in images]
         surface.notices += textures.notices

@@ -3,6 +3,7 @@ import contextlib
 import json
 import pickle
 import random
+import struct
 
 import numpy as np
 import pytest
@@ -91,6 +92,18 @@ def test_ply_with_mixed_polygons_and_a_texture(tmp_path):
     mesh = load_mesh(write(tmp_path, {"a.ply": header + body, "old oak.png": png(RED)}), normalise=False)
     assert area(mesh) == 1.5 and (mesh.materials[0].texture == RED).all()
     np.testing.assert_array_equal(mesh.uvs[2], [[1, 0], [0.5, 0.5], [1, 1]])
+
+
+@pytest.mark.parametrize(("order", "faces"), [("<", 2), (">", 2), ("<", 3)])
+def test_binary_ply_with_polygons_of_several_sizes(tmp_path, order, faces):
+    points = [(0, 0), (1, 0), (1, 1), (0, 1), (2, 0), (1, 2), (0.5, 2), (0, 2)]
+    polygons = [(0, 1, 2, 3), (1, 4, 2), (3, 2, 5, 6, 7)][:faces]  # all three are as long as three quadrilaterals
+    header = f"ply\nformat binary_{'little' if order == '<' else 'big'}_endian 1.0\nelement vertex 8\n"
+    header += "".join(f"property float {name}\n" for name in "xyz")
+    header += f"element face {faces}\nproperty list uchar uint vertex_indices\nend_header\n"
+    body = b"".join(struct.pack(f"{order}3f", x, y, 0) for x, y in points)
+    body += b"".join(struct.pack(f"{order}B{len(each)}I", len(each), *each) for each in polygons)
+    assert area(load_mesh(write(tmp_path, {"a.ply": header.encode() + body}), normalise=False)) == faces - 0.5
 
 
 def test_gltf_textures_are_upright_tinted_and_masked(tmp_path):

@@ -43,8 +43,9 @@ def test_statements(load, statements, expected):
 
 
 def test_a_value_that_is_not_a_number_is_named(load):
-    with pytest.raises(MeshError, match=r"models/a.mtl, line 2: expected finite numbers after kd"):
-        load("Kd 1 nan 0")
+    mesh = load("Kd 1 nan 0\nd 0.5")
+    assert (mesh.materials[0].colour, mesh.materials[0].alpha) == ((0.8, 0.8, 0.8), 0.5)
+    assert mesh.notices == ("models/a.mtl, line 2 was ignored: expected finite numbers after kd.",)
 
 
 @pytest.mark.parametrize(

@@ -179,6 +179,8 @@ def serve() -> None:
             time.sleep(0.2)
         leave()
 
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()  # out of reach of Ctrl-C, at which Blender would stop sampling and hand over half an image
     threading.Thread(target=listen, daemon=True).start()
     threading.Thread(target=watch, args=(os.getppid(),), daemon=True).start()
     handlers: dict[str, Any] = {f.__name__: f for f in (has_denoiser, build_scene, load_mesh, render, render_mask)}

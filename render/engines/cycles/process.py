@@ -60,7 +60,6 @@ class Blender:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=environment,
-            start_new_session=True,  # at Ctrl-C, Blender would stop sampling and hand over half an image
         )
         self.close = weakref.finalize(self, _stop, self._process, self.folder, os.getpid())
 
