@@ -31,17 +31,18 @@ class EpochClock:
         self._shared = torch.zeros(_VISITS + objects, dtype=torch.int64)
         self._shared[_PINNED_EPOCH] = -1
         self._shared.share_memory_()
+        self._owner = os.getpid()
         self._next_in_worker = 0
         self._ranks_of_parent = (0, 1)
         _clocks.add(self)
 
     def pin(self, epoch: int, start: int = 0) -> None:
         check_position(epoch, start)
-        self._shared.numpy()[[_PINNED_EPOCH, _START]] = epoch, start
+        self._counts()[[_PINNED_EPOCH, _START]] = epoch, start
 
     def pinned(self) -> tuple[int, int] | None:
         """The epoch and the first step, once they have been set."""
-        epoch, start = self._shared.numpy()[[_PINNED_EPOCH, _START]].tolist()
+        epoch, start = self._counts()[[_PINNED_EPOCH, _START]].tolist()
         return None if epoch < 0 else (epoch, start)
 
     def ranks(self) -> tuple[int, int]:
@@ -53,7 +54,7 @@ class EpochClock:
 
         Ranks count apart and meet each other's objects, so they take turns in the numbering.
         """
-        visits = self._shared.numpy()[_VISITS:]
+        visits = self._counts()[_VISITS:]
         epochs = np.empty(len(objects), np.int64)
         floor = self._next_in_worker if _in_worker() else 0
         for position, index in enumerate(objects.tolist()):
@@ -71,10 +72,16 @@ class EpochClock:
 
     def begin(self, epoch: int) -> None:
         """Call at a pass's first item, not before: by then all of its workers have been launched."""
-        self._shared.numpy()[_BEGUN] = max(self._shared.numpy()[_BEGUN], epoch + 1)
+        self._counts()[_BEGUN] = max(self._counts()[_BEGUN], epoch + 1)
+
+    def _counts(self) -> NDArray[np.int64]:
+        # Ranks that were handed one dataset must not advance each other's epochs.
+        if self._owner != os.getpid() and not _in_worker():
+            self._shared, self._owner = self._shared.clone().share_memory_(), os.getpid()
+        return self._shared.numpy()
 
     def _highest(self) -> int:
-        return int(self._shared.numpy()[_BEGUN:].max())
+        return int(self._counts()[_BEGUN:].max())
 
     def _prepare_for_worker(self) -> None:
         if not _in_worker():

@@ -21,6 +21,8 @@ from iebench.benchmark.images import encode_image
 from iebench.benchmark.latents import LATENT_NAMES
 from iebench.benchmark.shards import make_sample
 
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
 
 def stored_samples(folder, split):
     samples = {}

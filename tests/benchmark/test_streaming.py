@@ -1,5 +1,6 @@
 """Streams from a folder: sharing out, order, resuming and damage."""
 
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -107,6 +108,22 @@ def test_a_resumed_epoch_gives_exactly_the_remaining_batches(synthetic_dataset, 
         assert [batch["latents"].tolist() for batch in loader] == whole[start:]
     with pytest.raises(InputError, match="batch_size"):
         load(synthetic_dataset, stream=True).set_epoch(3, 1)
+
+
+def test_ranks_that_are_handed_one_dataset_keep_their_own_epochs(numbered):
+    stream, context = load(numbered, stream=True, drop_last=False), multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+
+    def read_as(rank):
+        os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+        results.put(sum(batches(DataLoader(stream, 4, num_workers=1)), []))
+
+    for rank in range(2):
+        process = context.Process(target=read_as, args=(rank,))
+        process.start()
+        process.join()
+        assert process.exitcode == 0
+    assert sorted(results.get() + results.get()) == list(range(23))
 
 
 def test_any_altered_byte_stops_the_stream_before_its_samples(tmp_path):

@@ -213,6 +213,7 @@ def test_what_is_no_tree_is_refused(cli, tree, tmp_path):
         ('{"channel_order": "grb"}', "rgb or bgr"),
         ('{"chanel_order": "rgb"}', "chanel_order"),
         ('{"classes": "chair"}', "classes"),
+        ('{"split": "hash"}', "channel_order"),
         ("[", "iebench.json"),
     ],
 )

@@ -6,7 +6,7 @@ import logging
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from iebench.benchmark.builder import Item, Plan, limit_items
 from iebench.benchmark.classes import SHAPENET_NAMES, SHAPENET_SYNSETS
@@ -62,7 +62,7 @@ def plan_import(
     items = limit_items(items, limit, seed)
     image_member, size, latent_length = _probe(tree, objects)
     counts = {item.views for item in items}
-    recipe = {
+    recipe: dict[str, Any] = {
         "command": "import",
         "source": {"source": "3diebench"},
         "preset": {7: "3diebench", 10: "3diebench-t"}.get(latent_length),

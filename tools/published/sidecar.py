@@ -46,7 +46,7 @@ class Sidecar:
     @classmethod
     def from_json(cls, content: bytes, name: str) -> "Sidecar":
         try:
-            stored = json.loads(content)
+            stored = json.loads(content, parse_constant=int)  # which refuses NaN, as a manifest would
             if (version := stored.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
                 raise InputError(
                     f"{name} has format version {version!r}; this iebench reads version {FORMAT_VERSION}. Upgrade it."
@@ -54,6 +54,8 @@ class Sidecar:
             objects = {folder: ListedObject(**entry) for folder, entry in stored.get("objects", {}).items()}
             sidecar = cls(**{**stored, "objects": objects})
             sidecar._check()
+            if "channel_order" not in stored:
+                raise ValueError("channel_order")
         except InputError:
             raise
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -62,7 +64,8 @@ class Sidecar:
 
     def _check(self) -> None:
         example = ListedObject("", "", 0, "", 0)
-        for record, defaults in [(self, Sidecar()), *((entry, example) for entry in self.objects.values())]:
+        records: list[tuple[Any, Any]] = [(self, Sidecar()), *((entry, example) for entry in self.objects.values())]
+        for record, defaults in records:
             for entry in fields(defaults):
                 if type(getattr(record, entry.name)) is not type(getattr(defaults, entry.name)):
                     raise ValueError(entry.name)

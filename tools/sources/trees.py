@@ -22,6 +22,7 @@ from iebench.tools.sources.archives import (
 logger = logging.getLogger(__name__)
 
 Wanted = Callable[[str], bool]
+_FILES_PER_LOG_LINE = 250_000
 
 
 class FileTree:
@@ -88,7 +89,7 @@ class FileTree:
         return (entry for entry in walk_tar(self.path, progress=progress) if _visible(entry[0]) and wanted(entry[0]))
 
     def _walk_folder(self, wanted: Wanted) -> Iterator[tuple[str, Place]]:
-        folders = [""]
+        folders, seen = [""], 0
         while folders:
             folder = folders.pop()
             try:
@@ -96,6 +97,9 @@ class FileTree:
                     entries = [entry for entry in listing if _visible(entry.name)]
             except OSError as error:
                 raise InputError(f"{self.path / folder} cannot be listed ({error.strerror}). Check it.") from None
+            if (seen + len(entries)) // _FILES_PER_LOG_LINE > seen // _FILES_PER_LOG_LINE:
+                logger.info("Listed %s files so far.", f"{seen + len(entries):,}")
+            seen += len(entries)
             for entry in entries:
                 name = folder + entry.name
                 if entry.is_dir(follow_symlinks=False):

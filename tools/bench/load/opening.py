@@ -35,7 +35,7 @@ def _write_dataset(folder: Path, objects: int) -> Path:
 
     content = encode_sample(make_sample("0", "0", 0, 0, {"jpg": pictures(1, size=16)[0]})) + END_OF_ARCHIVE
     (folder / "train").mkdir(parents=True)
-    shards = []
+    shards: list[ShardInfo] = []
     for first in range(0, objects, _OBJECTS_IN_A_SHARD):
         count, path = min(_OBJECTS_IN_A_SHARD, objects - first), f"train/{len(shards):06d}.tar"
         (folder / path).write_bytes(content)
