@@ -43,7 +43,8 @@ def as_checkpoint(content: Any, path: Path) -> Checkpoint:
         )
     content.setdefault("training", {})  # may have been dropped to make the file smaller
     for key, kind in Checkpoint.__annotations__.items():
-        if not isinstance(content.get(key), get_origin(kind) or kind):
+        plain: Any = get_origin(kind) or kind
+        if not isinstance(content.get(key), plain):
             raise InputError(f"{path} is damaged: its {key!r} is missing or wrong. Copy the file afresh.")
     return cast(Checkpoint, content)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
+from torch._dynamo.exc import TorchDynamoException
 
 from iebench.benchmark.errors import IebenchError
 from iebench.benchmark.progress import Progress, no_progress
@@ -74,6 +75,10 @@ def _fit(trainer: Trainer, supervisor: Supervisor, hardware: Hardware) -> None:
             trainer.fit(module)
     except torch.OutOfMemoryError as error:
         raise IebenchError("The device ran out of memory. Give a smaller --batch-size or more --devices.") from error
+    except TorchDynamoException as error:
+        raise IebenchError(
+            f"torch.compile failed: {str(error).strip().splitlines()[0]}. Leave out --compile."
+        ) from error
     finally:
         supervisor.close()
     if hardware.ranks > 1:

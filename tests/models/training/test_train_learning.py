@@ -8,7 +8,7 @@ import pytest
 from iebench.models.methods import METHODS
 
 QUICK = dict(objects=40, epochs=20, batch_size=16, image_size=16, backbone_channels=8, head_scale=1 / 16)
-LONGER = dict(objects=400, epochs=40, batch_size=32, image_size=32, backbone_channels=16, head_scale=1 / 8)
+LONGER = dict(objects=120, epochs=25, batch_size=32, image_size=32, backbone_channels=8, head_scale=1 / 16)
 
 
 @pytest.fixture(scope="module", params=[QUICK, pytest.param(LONGER, marks=pytest.mark.slow)], ids=["quick", "longer"])

@@ -116,3 +116,14 @@ def test_csv_and_tensorboard_hold_each_epoch(train, tmp_path):
         assert row["loss"] == pytest.approx(10 * row["inv"] + 10 * row["var"] + row["cov"], rel=1e-5)
     board = EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload()
     assert [event.value for event in board.Scalars("loss")] == pytest.approx([row["loss"] for row in rows])
+
+
+@pytest.mark.slow
+def test_a_compiled_run_has_the_same_loss_and_keys(train, tmp_path):
+    plain = train("equicaps", out=tmp_path / "plain").json
+    with torch.compiler.set_stance(force_backend="aot_eager"):  # traces both passes, but needs no C++ compiler
+        compiled = train("equicaps", "poses", "--compile").json
+    assert compiled["metrics"]["loss"] == pytest.approx(plain["metrics"]["loss"], rel=1e-3)
+    assert (
+        load_checkpoint(tmp_path / "run").state_dict().keys() == load_checkpoint(tmp_path / "plain").state_dict().keys()
+    )
