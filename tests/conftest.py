@@ -12,6 +12,7 @@ from iebench.tools.cli import main
 
 # Tests run side by side, a core each.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1")
 
 
 @pytest.fixture(scope="session")

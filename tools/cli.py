@@ -16,7 +16,7 @@ from iebench.tools import bench, commands
 from iebench.tools.terminal import report, say, showing_logs
 
 # Dependencies that would otherwise report on their use.
-_NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0"}
+_NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
 def _show_version(asked: bool) -> None:

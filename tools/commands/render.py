@@ -115,7 +115,7 @@ def _given_latents(path: Path) -> "LatentTable":
     if path.is_dir() or path.name.lower().endswith((".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")):
         from iebench.tools.published.tree import read_tree_latents
 
-        with progress_bar("Reading latents", "files") as progress:
+        with progress_bar("Reading latents", "bytes") as progress:
             return read_tree_latents(path, progress)
     return read_latents_csv(path)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from iebench.benchmark.errors import InputError
 from iebench.tools.sources.archives import LINK, archive_format
-from iebench.tools.sources.folder import _SPLITS
+from iebench.tools.sources.folder import SPLIT_FOLDERS
 from iebench.tools.sources.trees import FileTree
 
 _TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -54,7 +54,7 @@ def split_of(name: str) -> str:
     """From a folder such as `val/`, or a word of the file's name, as in `imagenet-val-0001.tar`. Else `train`."""
     *folders, file = name.lower().split("/")
     words = [*reversed(re.findall(r"[a-z]+", file)), *reversed(folders)]
-    return next((_SPLITS[word] for word in words if word in _SPLITS), "train")
+    return next((SPLIT_FOLDERS[word] for word in words if word in SPLIT_FOLDERS), "train")
 
 
 def image_member(members: Collection[str], sample: str) -> str | None:

@@ -19,7 +19,7 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm"),
     *(".tga", ".heic", ".heif", ".avif"),
 )
-_SPLITS = {
+SPLIT_FOLDERS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
@@ -90,7 +90,7 @@ def _wrapper(names: list[str], is_archive: bool) -> str:
     while "/" in names[0][len(top) :]:
         folder = names[0][len(top) :].split("/")[0]
         inner = f"{top}{folder}/"
-        if folder.lower() in _SPLITS or not all(name.startswith(inner) for name in names):
+        if folder.lower() in SPLIT_FOLDERS or not all(name.startswith(inner) for name in names):
             break
         if not (is_archive and not top) and any("/" not in name[len(inner) :] for name in names):
             break
@@ -101,7 +101,7 @@ def _wrapper(names: list[str], is_archive: bool) -> str:
 def _splits_and_classes(paths: list[str], root: Path) -> list[tuple[str, str]]:
     folders = [path.split("/")[:-1] for path in paths]
     outer = {parts[0] for parts in folders if parts}
-    splits = {name for name in outer if name.lower() in _SPLITS}
+    splits = {name for name in outer if name.lower() in SPLIT_FOLDERS}
     if splits != outer and len(splits) > 1:
         raise InputError(
             f"{root} has the splits {', '.join(sorted(splits))} beside the folder {min(outer - splits)!r}, which could "
@@ -112,6 +112,6 @@ def _splits_and_classes(paths: list[str], root: Path) -> list[tuple[str, str]]:
         return [("train", parts[0] if parts else "") for parts in folders]
     layout = []
     for parts in folders:
-        split = _SPLITS[parts[0].lower()] if parts else "unlabeled"
+        split = SPLIT_FOLDERS[parts[0].lower()] if parts else "unlabeled"
         layout.append((split, parts[1] if len(parts) > 1 and split != "unlabeled" else ""))
     return layout
