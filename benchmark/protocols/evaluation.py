@@ -237,7 +237,7 @@ def _overlap(run: Run) -> dict[str, Any]:
 def _data_notes(run: Run) -> list[str]:
     notes, test = [], run.splits[1]
     if seen := int(test.also_in_training.sum()):
-        notes.append(f"{seen:,} of the {len(test.objects):,} scored objects also occur in training.")
+        notes.append(f"Scored objects that also occur in training: {seen:,} of {len(test.objects):,}.")
     if run.protocol.closed_form:
         notes.append(
             f"Quick protocol: closed-form probes, fitted on {len(run.train.objects):,} objects and scored on "

@@ -57,7 +57,9 @@ QUICK = Protocol(
     lengths=(1, 2, 4, 8),
     queries=2000,
     transfer_runs=1,
-    detector=Detector(channels=64, hidden=256, regions=32, proposals=100, epochs=3, min_steps=150, learning_rate=2e-3),
+    detector=Detector(
+        channels=32, hidden=128, regions=16, proposals=50, epochs=1, min_steps=300, batch_size=8, learning_rate=3e-3
+    ),
     train_images=12_000,
     test_images=4_000,
 )

@@ -196,7 +196,7 @@ def test_a_model_filed_under_two_classes_is_reported(tmp_path):
     data = build_changed(tmp_path / "data", lambda item: item._replace(model=item.model.replace("0010", "0000")))
     results = evaluate(Oracle(), data, protocol="quick", tasks="top1")
     assert results["overlap"] == {"objects": 1, "of": 6, "names": ["class1/model0000"]}
-    assert results["top1_unseen"] == 100 and "1 of the 6 scored objects also occur" in results["notes"][0]
+    assert results["top1_unseen"] == 100 and "also occur in training: 1 of 6" in results["notes"][0]
 
 
 @pytest.mark.parametrize("protocol", [QUICK, replace(BRIEF, epochs=2, min_linear_steps=1000)], ids=["quick", "trained"])
@@ -208,7 +208,7 @@ def test_uneven_views_and_classes_missing_from_a_split(tmp_path, protocol):
     results = evaluate(EquivariantOracle(), build_changed(tmp_path / "data", change), protocol=protocol, tasks="all")
     truth = [n % 3 for n in range(24) if n % 3 == 2 or n > 17 for _ in range(1 + n % 4)]
     assert results["top1"] == pytest.approx(100 * np.mean(np.array(truth) != 2))
-    assert any("8 scored objects are of classes that the probe never saw" in note for note in results["notes"])
+    assert any("count as wrong: 8" in note for note in results["notes"])
     json.dumps(results, allow_nan=False)
 
 

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from synthetic import SyntheticProducer, synthetic_plan
 from torch import nn
 
-from iebench.benchmark import InputError, evaluate, load
+from iebench.benchmark import InputError, evaluate
+from iebench.benchmark.builder import Execution, build
+from iebench.benchmark.images import encode_image
 from iebench.benchmark.protocols.boxes import read_boxes
 from iebench.benchmark.protocols.settings import QUICK, STANDARD, Detector
 from iebench.benchmark.protocols.tasks.transfer import with_random_weights
@@ -95,17 +98,23 @@ def test_the_standard_transfer_probe_is_run_three_times():
     assert results["details"]["transfer/grey"]["top1_by_run"] == [100, 100, 100]
 
 
+def test_boxes_fit_the_masks_exactly(tmp_path):
+    class Masked(SyntheticProducer):
+        def _sample(self, item, view, latents):
+            mask = np.zeros((20, 20), np.uint8)
+            mask[3:9, 5 : 5 + 4 * view], mask[15, 1] = 200, 100
+            sample = super()._sample(item, view, latents)
+            return sample._replace(members={**sample.members, "mask.png": encode_image(mask, "png")})
+
+    build(synthetic_plan(12, 3), Masked(), tmp_path / "data", Execution(workers=0))
+    examples = [example() for example in read_boxes(tmp_path / "data").test[:3]]
+    assert [example.boxes.tolist() for example in examples] == [[], [[5, 3, 9, 9]], [[5, 3, 13, 9]]]
+    assert examples[1].labels.tolist() == [examples[1].pixels[0, 0, 1] // 20 + 1]
+
+
 @pytest.mark.slow
 def test_a_detector_learns_from_rendered_masks(cli, tmp_path):
-    cli("render", "--demo", "--limit", 40, "--views", 12, "--size", 64, "--masks", "--out", tmp_path / "data")
-    mask = load(tmp_path / "data", members=["mask"])[0]["mask"].squeeze() >= 128
-    left, top, right, bottom = read_boxes(tmp_path / "data").train[0]().boxes[0].astype(int)
-    inside = mask[top:bottom, left:right]
-    assert inside.sum() == mask.sum() and all(
-        edge.any() for edge in (inside[0], inside[-1], inside[:, 0], inside[:, -1])
-    )
+    cli("render", "--demo", "--limit", 100, "--views", 20, "--size", 64, "--masks", "--out", tmp_path / "data")
     arguments = ["--data", tmp_path / "data", "--tasks", "detection", "--protocol", "quick", "--out", tmp_path / "out"]
-    assert (
-        cli("eval", "timm:resnet18.a1_in1k", "--image-size", 64, *arguments, "--json").json["metrics"]["detection_ap50"]
-        > 20
-    )
+    results = cli("eval", "timm:resnet18.a1_in1k", "--image-size", 64, *arguments, "--json").json
+    assert results["metrics"]["detection_ap50"] > 10

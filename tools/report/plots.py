@@ -49,7 +49,9 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
 
 
 def _png(figure: Figure, entries: Mapping[str, Any]) -> bytes:
-    legend = figure.legend(entries.values(), entries, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    beside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+    below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 2}
+    legend = figure.legend(entries.values(), entries, frameon=False, **(below if len(figure.axes) > 2 else beside))
     for text in legend.get_texts():
         text.set_parse_math(False)
     buffer = io.BytesIO()
@@ -97,7 +99,9 @@ def _by_training_length(comparison: Comparison) -> list[dict[int, Experiment]]:
             settings = {
                 key: value for key, value in dict(encoder.get("settings") or {}).items() if key != "observations"
             }
-            key = json.dumps([encoder.get("method"), encoder.get("action"), settings], sort_keys=True)
+            key = json.dumps(
+                [encoder.get("method"), encoder.get("action"), encoder.get("data"), settings], sort_keys=True
+            )
             series.setdefault(key, {})[length] = experiment
     return [dict(sorted(members.items())) for members in series.values() if len(members) > 1]
 
