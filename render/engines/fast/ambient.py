@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
+from numpy.typing import NDArray
+
 from iebench.render import scene
 from iebench.render.engines.fast import brdf
 from iebench.render.engines.fast import points as fields
-from iebench.render.engines.fast.depth_maps import DepthMaps, is_open
 from iebench.render.engines.fast.directions import Daylight
-from iebench.render.engines.fast.lanes import Floats, bits, floats, maximum, where
+from iebench.render.engines.fast.lanes import Floats, floats, from_bits, maximum, where
 from iebench.render.engines.fast.memory import FloatArray, store
 from iebench.render.engines.fast.vectors import Triple, dot, load3, normalised, plus_scaled, row3, scaled, store3
 from iebench.render.jit import kernel, kernel_part
@@ -19,19 +21,24 @@ _SUN_SPREAD = 0.07
 
 @kernel
 def light_from_surroundings(
-    points: FloatArray, blocks: int, maps: DepthMaps, daylight: Daylight, floor_radiance: FloatArray, lobes: FloatArray
+    points: FloatArray,
+    blocks: int,
+    axes: FloatArray,
+    openings: NDArray[np.uint8],
+    daylight: Daylight,
+    floor_radiance: FloatArray,
+    lobes: FloatArray,
 ) -> None:
     """Set the light fields of `points`. `floor_radiance` is what lies at the lower end of each coarse axis."""
     for block in range(blocks):
         normal, facing = load3(points, block, fields.NORMAL), load3(points, block, fields.FACING)
-        position = plus_scaled(load3(points, block, fields.POSITION), facing, maps.lift)
         to_viewer, surface = load3(points, block, fields.TO_VIEWER), load3(points, block, fields.ROUGHNESS)
         nv = dot(normal, to_viewer)
         view_schlick = brdf.schlick(maximum(nv, 0.0))
-        place = position, normal, facing, to_viewer, view_schlick, surface[0]
+        place = normal, facing, to_viewer, view_schlick, surface[0]
 
-        sun, towards_sun = _sun(maps, daylight, place)
-        sky, floor, blocked = _sky_and_floor(maps, daylight.sky_share, floor_radiance, place)
+        sun, towards_sun = _sun(axes, openings[block], daylight, place)
+        sky, floor, blocked, openness = _sky_and_floor(axes, openings[block], daylight.sky_share, floor_radiance, place)
 
         # The specular lobe sees the sun in the mean of its open directions.
         nl, lv = maximum(dot(normal, towards_sun), 0.0), dot(to_viewer, towards_sun)
@@ -44,46 +51,49 @@ def light_from_surroundings(
         store3(points, block, fields.GLOSS, (gloss, gloss, gloss))
         store3(points, block, fields.BOUNCED, floor)
         store(points, (block, fields.BLOCKED), blocked)
+        store(points, (block, fields.OPENNESS), openness)
         store(points, (block, fields.LOBE_LOSS), loss)
         store(points, (block, fields.LOBE_GLOSS), lobe_gloss)
 
 
 @kernel_part
-def _sun(maps: DepthMaps, daylight: Daylight, place: tuple) -> tuple[Floats, Triple]:
-    position, normal, facing, to_viewer, view_schlick, roughness = place
+def _sun(axes: FloatArray, open_lanes: NDArray[np.uint8], daylight: Daylight, place: tuple) -> tuple[Floats, Triple]:
+    normal, facing, to_viewer, view_schlick, roughness = place
     light = floats(0.0)
     towards = light, light, light
     for i in range(len(daylight.sun_axes)):
-        axis, irradiance = daylight.sun_axes[i], daylight.sun_irradiance[i]
-        direction = row3(maps.axes, axis)
-        cosine = dot(facing, direction)
-        faces_light = cosine * irradiance > 0.0
-        if bits(faces_light):
-            end = floats(math.copysign(1.0, irradiance))
-            nl = maximum(end * dot(normal, direction), 0.0)
-            weight = irradiance * nl * brdf.diffuse(nl, view_schlick, end * dot(to_viewer, direction), roughness)
-            weight = where(faces_light & is_open(maps, axis, position, facing, cosine), weight, 0.0)
-            light += abs(weight)
-            towards = plus_scaled(towards, direction, weight)
+        direction = row3(daylight.sun_directions, i)
+        nl = maximum(dot(normal, direction), 0.0)
+        weight = daylight.sun_irradiance[i] * nl * brdf.diffuse(nl, view_schlick, dot(to_viewer, direction), roughness)
+        lit = from_bits(open_lanes[np.uint32(daylight.sun_axes[i])]) & (dot(facing, direction) > 0.0)
+        weight = where(lit, weight, 0.0)
+        light += weight
+        towards = plus_scaled(towards, direction, weight)
     return light, normalised(towards)
 
 
 @kernel_part
-def _sky_and_floor(maps: DepthMaps, sky_share: FloatArray, floor_radiance: FloatArray, place: tuple) -> Triple:
+def _sky_and_floor(
+    axes: FloatArray, open_lanes: NDArray[np.uint8], sky_share: FloatArray, floor_radiance: FloatArray, place: tuple
+) -> tuple[Floats, Triple, Floats, Floats]:
     """A surface faces exactly one end of each axis, so each lane looks along its own end and none is wasted."""
-    position, normal, facing, to_viewer, view_schlick, roughness = place
-    sky = blocked = floats(0.0)
+    normal, facing, to_viewer, view_schlick, roughness = place
+    sky = whole = opened = floats(0.0)
     floor = sky, sky, sky
     for axis in range(len(sky_share)):
-        direction = row3(maps.axes, axis)
-        cosine = dot(facing, direction)
-        end = where(cosine > 0.0, 1.0, -1.0)
+        direction = row3(axes, axis)
+        end = where(dot(facing, direction) > 0.0, 1.0, -1.0)
         nl = maximum(end * dot(normal, direction), 0.0)
         weight = nl * brdf.diffuse(nl, view_schlick, end * dot(to_viewer, direction), roughness)
-        open_weight = where(is_open(maps, axis, position, facing, cosine), weight, 0.0)
+        open_weight = where(from_bits(open_lanes[axis]), weight, 0.0)
         sky_weight = open_weight * (0.5 + end * (floats(sky_share[axis]) - 0.5))
         sky += sky_weight
         floor = plus_scaled(floor, row3(floor_radiance, axis), open_weight - sky_weight)
-        blocked += weight - open_weight
+        whole, opened = whole + weight, opened + open_weight
     per_axis = 2 / len(sky_share)  # a direction's solid angle over pi
-    return sky * (per_axis * _SKY_RADIANCE), scaled(floor, per_axis), blocked * per_axis
+    return (
+        sky * (per_axis * _SKY_RADIANCE),
+        scaled(floor, per_axis),
+        (whole - opened) * per_axis,
+        opened / (whole + 1e-9),
+    )

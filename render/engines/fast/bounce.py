@@ -18,17 +18,30 @@ from iebench.render.engines.fast.lanes import (
     lane,
     lane_numbers,
     lowest_bit,
+    maximum,
+    permute,
     where,
 )
 from iebench.render.engines.fast.memory import FloatArray, aligned, gather, load, store
-from iebench.render.engines.fast.patches import Grid, Patches, Samples, facing_bin, grid_coordinates
-from iebench.render.engines.fast.vectors import Triple, load3, read, read3, row3, scaled, write3
+from iebench.render.engines.fast.patches import (
+    DEGREES,
+    EMISSION,
+    Grid,
+    Patches,
+    Samples,
+    degree_of,
+    facing_bin,
+    grid_coordinates,
+)
+from iebench.render.engines.fast.vectors import Triple, load3, read3, scaled, write3
 from iebench.render.jit import kernel, kernel_part
 
 _BOUNCES = 3
 _WEIGHT = 3
 _OWN_WEIGHT = 0.2
 """A patch that no line found blocked is taken to face something like itself."""
+_OTHER_DEGREES = 0.001
+"""Patches of quite another openness count only where there are no better ones."""
 
 
 class Radiosity(NamedTuple):
@@ -38,13 +51,16 @@ class Radiosity(NamedTuple):
     """The share that it reflects of the mean radiance that it sees."""
     radiance: FloatArray
     seen: FloatArray
-    """That mean, weighted by the number of sightings behind it."""
+    """That mean."""
+    seen_at_sites: FloatArray
+    """(site, degree x 4): the same, weighted by the number of sightings behind it, and that weight."""
     outward: FloatArray
     """The object's mean radiance, as seen from each end of each coarse axis."""
 
 
 def new_radiosity(patches: Patches, coarse_axes: int) -> Radiosity:
-    return Radiosity(*aligned((4, len(patches.colours), LANES)), aligned((2 * coarse_axes, LANES)))
+    sites = aligned((patches.slots[-1] // DEGREES + 1, DEGREES * 4))
+    return Radiosity(*aligned((4, len(patches.points) * LANES, LANES)), sites, aligned((2 * coarse_axes, LANES)))
 
 
 @kernel_part
@@ -57,30 +73,35 @@ def _mean_radiance(samples: Samples, owner: int, radiance: FloatArray) -> Floats
 
 
 @kernel_part
-def _set_colour(records: FloatArray, patch: int, colour: Triple) -> None:
-    records[patch, 0], records[patch, 1], records[patch, 2] = colour
+def _set_colours(records: FloatArray, block: int, colours: Triple) -> None:
+    for i in range(LANES):
+        for channel in range(3):
+            records[np.uint64(block * LANES + i), channel] = lane(colours[channel], i)
 
 
 @kernel
 def solve_radiosity(patches: Patches, state: Radiosity) -> None:
     """The patches' points must have been lit."""
-    points, count = patches.points, len(patches.colours)
-    for patch in range(1, count):
-        colour = row3(patches.colours, patch)
-        _set_colour(state.first, patch, fields.radiance(points, patch, colour, row3(patches.emissions, patch)))
-        lobes = read(points, patch, fields.LOBE_LOSS), read(points, patch, fields.LOBE_GLOSS)
-        reflectance = fields.bounce_reflectance(colour, lobes[0], lobes[1], read(points, patch, fields.METALLIC))
-        _set_colour(state.gain, patch, scaled(reflectance, read(points, patch, fields.BLOCKED)))
+    points, count = patches.points, len(patches.slots)
+    for block in range(len(points)):
+        light, colour = fields.light_of_block(points, block), load3(patches.colours, block, 0)
+        _set_colours(state.first, block, fields.radiance(light, colour, load3(patches.colours, block, EMISSION)))
+        blocked = load(points, (block, fields.BLOCKED))
+        _set_colours(state.gain, block, scaled(fields.bounce_reflectance(light, colour), blocked))
+    store(state.first, 0, 0.0)
     for bounce in range(_BOUNCES):
         source = state.radiance if bounce else state.first
-        for patch in range(1, count):
+        for patch in patches.linked:
             store(state.seen, patch, _mean_radiance(patches.links, patch, source))
         for patch in range(1, count):
             store(state.radiance, patch, load(state.first, patch) + load(state.gain, patch) * load(state.seen, patch))
     for patch in range(1, count):
         sightings = patches.links.counts[patch]
         seen = load(state.seen, patch) * sightings + load(state.radiance, patch) * _OWN_WEIGHT
-        store(state.seen, patch, where(lane_numbers() == _WEIGHT, sightings + _OWN_WEIGHT, seen))
+        site, degree = np.uint32(patches.slots[patch]) // DEGREES, np.uint32(patches.slots[patch]) % DEGREES
+        for channel in range(3):
+            state.seen_at_sites[site, 4 * degree + channel] = lane(seen, channel)
+        state.seen_at_sites[site, 4 * degree + _WEIGHT] = sightings + _OWN_WEIGHT
     for end in range(len(state.outward)):
         store(state.outward, end, _mean_radiance(patches.outermost, end, state.radiance))
 
@@ -88,13 +109,13 @@ def solve_radiosity(patches: Patches, state: Radiosity) -> None:
 @kernel
 def add_bounced_light(points: FloatArray, blocks: int, grid: Grid, seen: FloatArray) -> None:
     """Fill each point's blocked directions with what the patches in the eight cells round it see."""
-    _, size_x, size_y, size_z = grid.patches.shape
+    _, size_x, size_y, size_z = grid.sites.shape
     number = lane_numbers()
     step_x, step_y, step_z = number >> 2, number >> 1 & 1, number & 1
     steps = (step_x * size_y + step_y) * size_z + step_z
     for block in range(blocks):
         blocked = load(points, (block, fields.BLOCKED))
-        pending = bits(blocked > 0.0)
+        pending, degree = bits(blocked > 0.0), degree_of(load(points, (block, fields.OPENNESS)))
         x, y, z = grid_coordinates(grid, load3(points, block, fields.POSITION))
         cells = (
             (facing_bin(load3(points, block, fields.FACING)) * size_x + ints(x)) * size_y + ints(y)
@@ -104,9 +125,16 @@ def add_bounced_light(points: FloatArray, blocks: int, grid: Grid, seen: FloatAr
             i = lowest_bit(pending)
             pending &= pending - 1
             weights = _share(step_x, lane(x, i)) * _share(step_y, lane(y, i)) * _share(step_z, lane(z, i))
-            neighbours, light = gather(grid.patches, steps + lane(cells, i)), floats(0.0)
+            sites = gather(grid.sites, steps + lane(cells, i))
+            closed = opened = floats(0.0)  # degrees 0 and 1, and 2 and 3
             for corner in range(LANES):
-                light += load(seen, lane(neighbours, corner)) * lane(weights, corner)
+                closed += load(seen, (lane(sites, corner), 0)) * lane(weights, corner)
+                opened += load(seen, (lane(sites, corner), LANES)) * lane(weights, corner)
+            gap = floats(step_x) - lane(degree, i)
+            light = closed * maximum(1.0 - abs(gap), _OTHER_DEGREES) + opened * maximum(
+                1.0 - abs(gap + 2.0), _OTHER_DEGREES
+            )
+            light += permute(light, number + 4 & 7)
             light *= lane(blocked, i) / (lane(light, _WEIGHT) + np.float32(1e-9))
             red, green, blue = read3(points, block * LANES + i, fields.BOUNCED)
             bounced = red + lane(light, 0), green + lane(light, 1), blue + lane(light, 2)

@@ -1,6 +1,7 @@
 """The camera as the rasteriser needs it, and the pattern of samples in a pixel."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,13 @@ from iebench.render.jit import kernel_part
 
 Array = NDArray[np.float64]
 
-SAMPLE_X = ((3 * np.arange(LANES) + 1) % LANES + 0.5) / LANES
-SAMPLE_Y = (np.arange(LANES) + 0.5) / LANES
-"""A lattice: no two samples of a pixel share a row or a column."""
+SAMPLE_X = 3 * np.arange(LANES) % LANES / LANES
+SAMPLE_Y = np.arange(LANES) / LANES
+"""A lattice in which no two samples of a pixel share a row or a column. One lies at the centre, so a straight edge
+covers over half of a filtered pixel exactly when it covers that centre."""
+
+_AXES = np.array([scene.CAMERA_RIGHT, -scene.CAMERA_UP, scene.CAMERA_FORWARD])
+_WORLD_TO_CAMERA = np.vstack([np.column_stack([_AXES, -_AXES @ scene.CAMERA_POSITION]), [0, 0, 0, 1]])
 
 
 class Window(NamedTuple):
@@ -42,27 +47,29 @@ class Camera(NamedTuple):
     """The distance between samples at unit depth."""
 
 
-def world_rays(size: int) -> Array:
+@cache
+def world_rays(size: int) -> FloatArray:
     """Rows: the change of a ray with each pixel rightwards, and downwards, and the ray at the top left corner."""
     right, down = scene.TAN_HALF_FIELD_OF_VIEW * scene.CAMERA_RIGHT, -scene.TAN_HALF_FIELD_OF_VIEW * scene.CAMERA_UP
-    return np.array([2 * right / size, 2 * down / size, scene.CAMERA_FORWARD - right - down])
+    return np.array([2 * right / size, 2 * down / size, scene.CAMERA_FORWARD - right - down], np.float32)
 
 
-def camera_for(size: int, window: Window, world_to_object: Array) -> Camera:
-    to_pixels = np.array([[1, 0, 0], [0, 1 / LANES, 0], [window.left, window.top + SAMPLE_Y[0], 1]])
-    rays = to_pixels @ world_rays(size)
-    floor_z = rays[:, 2] / (scene.FLOOR_HEIGHT - scene.CAMERA_POSITION[2])
-    rays = rays @ world_to_object[:3, :3].T
-    eye = world_to_object[:3, :3] @ scene.CAMERA_POSITION + world_to_object[:3, 3]
-    projection = np.zeros((4, 4))
-    projection[[0, 1, 3], :3] = np.linalg.inv(rays.T)
-    projection[:, 3] = -projection[:, :3] @ eye
-    projection[2, 3] = 1
+def projection_for(size: int, window: Window, object_to_world: Array) -> FloatArray:
+    focal = size / (2 * scene.TAN_HALF_FIELD_OF_VIEW)
+    x, y = size / 2 - window.left, LANES * (size / 2 - window.top)
+    lens = np.array([[focal, 0, x, 0], [0, LANES * focal, y, 0], [0, 0, 0, 1], [0, 0, 1, 0]])
+    return (lens @ _WORLD_TO_CAMERA @ object_to_world).astype(np.float32)
+
+
+def camera_for(size: int, window: Window, object_to_world: Array) -> Camera:
+    to_pixels = np.array([[1, 0, 0], [0, 1 / LANES, 0], [window.left, window.top, 1]])
+    rays, rotation = to_pixels @ world_rays(size), object_to_world[:3, :3]
+    _, z_per_y, z = (rays[:, 2] / (scene.FLOOR_HEIGHT - scene.CAMERA_POSITION[2])).tolist()
     return Camera(
-        projection.astype(np.float32),
-        triple(eye),
-        rays.astype(np.float32),
-        (float(floor_z[2]), float(floor_z[1])),
+        projection_for(size, window, object_to_world),
+        triple((scene.CAMERA_POSITION - object_to_world[:3, 3]) @ rotation),
+        (rays @ rotation).astype(np.float32),
+        (z, z_per_y),
         SAMPLE_X.astype(np.float32),
         2 * scene.TAN_HALF_FIELD_OF_VIEW / size / math.sqrt(LANES),
     )

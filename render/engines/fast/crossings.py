@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iebench.render.engines.fast import raster
-from iebench.render.engines.fast.depth_maps import DepthMaps, is_open, parallel_projections
+from iebench.render.engines.fast.depth_maps import DepthMaps, parallel_projections
 from iebench.render.engines.fast.directions import axis_frames
-from iebench.render.engines.fast.lanes import LANES, bits, floats, lane, lowest_bit, where
+from iebench.render.engines.fast.lanes import LANES, bits, floats, from_bits, lane, lowest_bit, maximum, where
 from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, load, store
+from iebench.render.engines.fast.occlusion import find_openings, new_openings
+from iebench.render.engines.fast.points import FACING, POSITION
 from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.triangles import Geometry, corner_and_edges, surface_area
 from iebench.render.engines.fast.vectors import (
@@ -19,7 +21,6 @@ from iebench.render.engines.fast.vectors import (
     gather3,
     load3,
     normalised,
-    plus_scaled,
     row3,
     scaled,
     store3,
@@ -28,16 +29,18 @@ from iebench.render.engines.fast.vectors import (
 )
 from iebench.render.jit import kernel, kernel_part
 
-POSITION, FACING, EXPOSURE = 0, 3, 6
+OPENNESS = FACING + 3
 _MOST_ON_A_LINE = 32
 _COINCIDENT = 1e-4
+_STEEP = 0.5
+"""Light seems to leak into closed spaces along grazing directions, so those alone do not make a surface open."""
 
 
 class Crossings(NamedTuple):
     """Line after line, each in the direction of its axis. Side 0 of a crossing faces that way, side 1 back."""
 
     records: FloatArray
-    """(block, field, lane): position; the normal of side 0; for each side, how many directions are open to it."""
+    """(block, field, lane): position; the normal of side 0; for each side, the share of its view that is open."""
     faces: IntArray
     axes: IntArray
     lines: IntArray
@@ -54,14 +57,19 @@ def find_crossings(
     spacing = 2 * radius / across
     projections = parallel_projections(frames, across, spacing, 1.0)
     capacity = LANES * blocks_for(2 * quality.crossings)
-    found = Crossings(aligned((capacity // LANES, EXPOSURE + 2, LANES)), *np.zeros((3, capacity), np.int32))
+    found = Crossings(aligned((capacity // LANES, OPENNESS + 2, LANES)), *np.zeros((3, capacity), np.int32))
     counts = np.zeros((blocks_for(across), across, LANES), np.int32)
     depths, faces = (np.zeros((counts.size, _MOST_ON_A_LINE), kind) for kind in (np.float32, np.int32))
     table, count = raster.set_up_table(), 0
     for axis, inverse in enumerate(np.linalg.inv(projections)):
         _draw(triangles, projections[axis], axis, counts, depths, faces, table)
         count = _collect(counts, depths, faces, inverse, axis, found, count)
-    _face_and_expose(geometry, maps, quality.coarse_axes, found, blocks_for(count))
+    _set_facing(geometry, maps.axes, found, blocks_for(count))
+    openings = new_openings(blocks_for(count), quality.coarse_axes)
+    for side in range(2):
+        find_openings(found.records, blocks_for(count), maps, np.arange(quality.coarse_axes, dtype=np.int32), openings)
+        _measure_openness(found.records, side, maps.axes, openings.lanes)
+        found.records[: blocks_for(count), FACING : FACING + 3] *= -1
     return Crossings(found.records, *(array[:count] for array in found[1:])), 2 * spacing**2 / len(frames)
 
 
@@ -138,17 +146,21 @@ def _collect(
 
 
 @kernel
-def _face_and_expose(geometry: Geometry, maps: DepthMaps, axes: int, found: Crossings, blocks: int) -> None:
+def _set_facing(geometry: Geometry, axes: FloatArray, found: Crossings, blocks: int) -> None:
     for block in range(blocks):
         _, first, second = corner_and_edges(geometry, load(found.faces, block * LANES))
         facing = normalised(cross(first, second))
-        along = dot(facing, gather3(maps.axes, 3 * load(found.axes, block * LANES)))
-        facing = scaled(facing, where(along < 0.0, -1.0, 1.0))
-        store3(found.records, block, FACING, facing)
-        for side in range(2):
-            position = plus_scaled(load3(found.records, block, POSITION), facing, maps.lift)
-            exposure = floats(0.0)
-            for axis in range(axes):
-                exposure += where(is_open(maps, axis, position, facing, dot(facing, row3(maps.axes, axis))), 1.0, 0.0)
-            store(found.records, (block, EXPOSURE + side), exposure)
-            facing = scaled(facing, -1.0)
+        along = dot(facing, gather3(axes, 3 * load(found.axes, block * LANES)))
+        store3(found.records, block, FACING, scaled(facing, where(along < 0.0, -1.0, 1.0)))
+
+
+@kernel
+def _measure_openness(records: FloatArray, side: int, axes: FloatArray, openings: NDArray[np.uint8]) -> None:
+    for block in range(len(openings)):
+        facing = load3(records, block, FACING)
+        whole = opened = steepest = floats(0.0)
+        for axis in range(openings.shape[1]):
+            cosine = abs(dot(facing, row3(axes, axis)))
+            open_cosine = where(from_bits(openings[block, axis]), cosine, 0.0)
+            whole, opened, steepest = whole + cosine, opened + open_cosine, maximum(open_cosine, steepest)
+        store(records, (block, OPENNESS + side), where(steepest > _STEEP, opened / whole, 0.0))

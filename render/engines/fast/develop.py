@@ -7,18 +7,30 @@ from numpy.typing import NDArray
 
 from iebench.render import scene
 from iebench.render.engines.fast.film import COVERAGE, OPACITY, Film
-from iebench.render.engines.fast.lanes import LANES, floats, floor, ints, lane_numbers, minimum, permute, sqrt
-from iebench.render.engines.fast.memory import FloatArray, IntArray, gather, load, store, store_grey, store_rgb
+from iebench.render.engines.fast.lanes import LANES, Floats, bits, floats, ints, lane_numbers, minimum, permute, sqrt
+from iebench.render.engines.fast.memory import FloatArray, gather, load, store, store_grey, store_rgb
 from iebench.render.engines.fast.vectors import clamp, mix
-from iebench.render.jit import kernel
+from iebench.render.jit import kernel, kernel_part
 
 _BRIGHTEST, _CURVE_STEPS = 17.0, 8191
 
+TONED = 3
+"""The floor's knots hold radiance, and from this channel on the same after the tone curve, for the bare floor."""
+
 
 @cache
-def tone_curve() -> IntArray:
-    """Indexed by the square root of the radiance, which keeps the steps fine in the dark."""
-    return scene.tone_map(_BRIGHTEST * np.linspace(0, 1, _CURVE_STEPS + 1) ** 2).astype(np.int32)
+def tone_curve() -> FloatArray:
+    """8-bit levels, to be rounded down. It is indexed by the radiance's square root, which keeps dark steps fine."""
+    radiance = _BRIGHTEST * np.linspace(0, 1, _CURVE_STEPS + 1) ** 2
+    levels = scene.tone_map(radiance)
+    # Recover the curve between whole levels from the places where it steps.
+    steps = np.flatnonzero(np.diff(levels))
+    return np.interp(np.arange(len(levels)), steps + 0.5, levels[steps + 1]).clip(0, 255.5).astype(np.float32)
+
+
+@kernel_part
+def toned(curve: FloatArray, radiance: Floats) -> Floats:
+    return gather(curve, ints(sqrt(clamp(radiance, 0.0, _BRIGHTEST)) * (_CURVE_STEPS / _BRIGHTEST**0.5) + 0.5))
 
 
 @kernel
@@ -27,33 +39,40 @@ def develop(
     step: float,
     film: Film,
     rows: tuple[int, int],
-    curve: IntArray,
+    curve: FloatArray,
     line: FloatArray,
     pixels: NDArray[np.uint8],
     mask: NDArray[np.uint8],
 ) -> None:
-    """Write a range of `rows`. The floor is interpolated between its `knots`, by way of `line`."""
+    """Write a range of `rows`. The floor is interpolated between its `knots`, first down into `line`, then across."""
     for row in range(rows[0], rows[1]):
         above, film_row = int(row / step), row - film.top
-        for channel in range(3):
+        row_on_film = 0 <= film_row < len(film.pixels)
+        for channel in range(0 if row_on_film else TONED, TONED + 3):
             for column in range(0, knots.shape[2], LANES):
                 pair = load(knots, (above, channel, column)), load(knots, (above + 1, channel, column))
                 store(line, (channel, column), mix(pair[0], pair[1], row / step - above))
         for column in range(0, pixels.shape[1], LANES):
             first_knot, film_column = int(column * (1 / step)), column - film.left
             position = clamp(floats(lane_numbers() + column) * (1 / step) - first_knot, 0.0, LANES - 0.5)
-            knot, share = ints(position), position - floor(position)
-            on_film = 0 <= film_row < len(film.pixels) and 0 <= film_column < film.pixels.shape[2]
-            packed = ints(0)
-            for channel in range(3):
-                before, after = load(line, (channel, first_knot)), load(line, (channel, first_knot + 1))
-                radiance = mix(permute(before, knot), permute(after, knot), share)
-                if on_film:
-                    radiance *= 1.0 - load(film.pixels, (film_row, OPACITY, film_column))
-                    radiance += load(film.pixels, (film_row, channel, film_column))
-                entry = sqrt(clamp(radiance, 0.0, _BRIGHTEST)) * (_CURVE_STEPS / _BRIGHTEST**0.5) + 0.5
-                packed |= gather(curve, ints(entry)) << 8 * channel
+            opacity, packed = floats(0.0), ints(0)
+            if row_on_film and 0 <= film_column < film.pixels.shape[2]:
+                opacity = load(film.pixels, (film_row, OPACITY, film_column))
+                if film.channels > COVERAGE:
+                    coverage = minimum(load(film.pixels, (film_row, COVERAGE, film_column)), 1.0)
+                    store_grey(mask, (row, column), ints(coverage * 255.0 + 0.5))
+            if bits(opacity > 0.0):
+                for channel in range(3):
+                    behind = _between(line, channel, first_knot, position) * (1.0 - opacity)
+                    level = toned(curve, behind + load(film.pixels, (film_row, channel, film_column)))
+                    packed |= ints(level) << 8 * channel
+            else:
+                for channel in range(3):
+                    packed |= ints(_between(line, TONED + channel, first_knot, position)) << 8 * channel
             store_rgb(pixels, (row, column, 0), packed)
-            if on_film and film.channels > COVERAGE:
-                coverage = minimum(load(film.pixels, (film_row, COVERAGE, film_column)), 1.0)
-                store_grey(mask, (row, column), ints(coverage * 255.0 + 0.5))
+
+
+@kernel_part
+def _between(line: FloatArray, channel: int, first: int, position: Floats) -> Floats:
+    before, after, knot = load(line, (channel, first)), load(line, (channel, first + 1)), ints(position)
+    return mix(permute(before, knot), permute(after, knot), position - floats(knot))

@@ -1,4 +1,4 @@
-"""Well-spread points on the disc and axes on the sphere, and the share of the sun and the sky that each axis carries."""
+"""Well-spread points on the disc and axes on the sphere, and each axis's share of the sun and the sky."""
 
 import math
 from functools import cache
@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 
 from iebench.render import scene
 from iebench.render.engines.fast.memory import FloatArray, IntArray
+from iebench.render.engines.fast.vectors import dot, row3
+from iebench.render.jit import kernel
 
 Array = NDArray[np.float64]
 
+_SUN_IRRADIANCE = scene.SUN_IRRADIANCE
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
 
@@ -33,7 +36,7 @@ def _hemisphere(count: int) -> Array:
 
 @cache
 def axis_frames(count: int, coarse: int) -> Array:
-    """(count, 3, 3): two directions across each axis, then the axis. All are evenly spread, and so are the first `coarse`."""
+    """(count, 3, 3): two directions across each axis, then the axis. The first `coarse` are evenly spread too."""
     axes = np.vstack([_hemisphere(coarse), _hemisphere(count - coarse)[:, [1, 2, 0]]])
     for step in range(250):  # both ends of every axis repel all the others
         push = np.zeros_like(axes)
@@ -49,41 +52,65 @@ def axis_frames(count: int, coarse: int) -> Array:
 
 
 @cache
-def _sun_by_height(count: int) -> tuple[Array, Array]:
-    """The sun's radiance, blurred over the cell of one direction, by the direction's z."""
+def _sun_by_height(count: int) -> Array:
+    """The sun's radiance, blurred over the cell of one direction, for z from 0 to 1."""
     sun = unit(np.column_stack([disc_points(1024) * math.tan(scene.SUN_ANGLE / 2), np.ones(1024)]))
-    z = np.linspace(0, 1, 257)
+    z = np.linspace(0, 1, 513)
     angle = np.arccos(np.clip(np.outer(np.sqrt(1 - z * z), sun[:, 0]) + np.outer(z, sun[:, 2]), -1, 1))
     radiance = np.maximum(0, 1 - (angle / (0.85 * math.sqrt(2 * math.pi / count))) ** 2).mean(1)
-    return z, np.where(radiance > 0.04 * radiance.max(), radiance, 0)
+    return np.where(radiance > 0.04 * radiance.max(), radiance, 0)
 
 
 class Daylight(NamedTuple):
     """The sun and the sky as one view's pose presents them to the baked axes."""
 
-    directions: FloatArray
-    """(axes, 3), in the world."""
+    frames: FloatArray
+    """`axis_frames`, in the world."""
     sun_axes: IntArray
+    sun_directions: FloatArray
+    """The upper end of each of `sun_axes`, in the object's frame."""
     sun_irradiance: FloatArray
-    """For each of `sun_axes`; negative where the light comes from the axis's negative end."""
+    axes_in_use: IntArray
     sky_share: FloatArray
     """For each coarse axis, how much of the cell round its positive end is above the horizon."""
 
 
 def daylight(count: int, coarse: int, rotation: Array) -> Daylight:
-    directions = axis_frames(count, coarse)[:, 2] @ rotation.T
-    weights = np.interp(np.abs(directions[:, 2]), *_sun_by_height(count))
-    sun_axes = weights.nonzero()[0]
-    ends = np.sign(directions[sun_axes, 2])
-    upward, weights = directions[sun_axes] * ends[:, None], weights[sun_axes]
+    frames, axes = np.empty((count, 3, 3), np.float32), np.empty((2, count), np.int32)
+    directions, irradiance, sky_share = (np.empty(shape, np.float32) for shape in ((count, 3), count, coarse))
+    whole = Daylight(frames, axes[0], directions, irradiance, axes[1], sky_share)
+    suns, in_use = _weigh_axes(axis_frames(count, coarse), np.ascontiguousarray(rotation), _sun_by_height(count), whole)
+    return Daylight(frames, axes[0, :suns], directions, irradiance[:suns], axes[1, :in_use], sky_share)
+
+
+@kernel
+def _weigh_axes(frames: Array, rotation: Array, sun_by_height: Array, out: Daylight) -> tuple[int, int]:
+    """Returns how many axes carry the sun, and how many are in use."""
+    coarse, suns, in_use = len(out.sky_share), 0, 0
+    lean_x = lean_y = spread = 0.0
+    for axis in range(len(frames)):
+        for i in range(3):
+            for j in range(3):
+                out.frames[axis, i, j] = dot(row3(frames[axis], i), row3(rotation, j))
+        x, y, z = row3(out.frames[axis], 2)
+        weight, end = sun_by_height[int(abs(z) * (len(sun_by_height) - 1) + 0.5)], math.copysign(1.0, z)
+        if axis < coarse:
+            out.sky_share[axis] = min(max(0.5 + z / math.sqrt(2 * math.pi / coarse), 0.0), 1.0)
+        if weight > 0:
+            out.sun_axes[suns], out.sun_irradiance[suns] = axis, weight
+            for j in range(3):
+                out.sun_directions[suns, j] = end * frames[axis, 2, j]
+            lean_x, lean_y = lean_x + weight * end * x, lean_y + weight * end * y
+            spread, suns = spread + weight * (x * x + y * y) / 2, suns + 1
+        if axis < coarse or weight > 0:
+            out.axes_in_use[in_use] = axis
+            in_use += 1
     # Tilt the weights until the light comes from straight overhead: then an open surface gets exactly its due.
-    sideways = upward[:, :2]
-    weights *= 1 - sideways @ (weights @ sideways) / (weights @ sideways**2).mean()
-    weights *= scene.SUN_IRRADIANCE / (weights @ upward[:, 2])
-    sky_share = np.minimum(np.maximum(0.5 + directions[:coarse, 2] / math.sqrt(2 * math.pi / coarse), 0), 1)
-    return Daylight(
-        directions.astype(np.float32),
-        sun_axes.astype(np.int32),
-        (weights * ends).astype(np.float32),
-        sky_share.astype(np.float32),
-    )
+    on_floor = 0.0
+    for i in range(suns):
+        x, y, z = row3(out.frames[out.sun_axes[i]], 2)
+        out.sun_irradiance[i] *= 1 - math.copysign(1.0, z) * (x * lean_x + y * lean_y) / spread
+        on_floor += out.sun_irradiance[i] * abs(z)
+    for i in range(suns):
+        out.sun_irradiance[i] *= _SUN_IRRADIANCE / on_floor
+    return suns, in_use

@@ -11,14 +11,16 @@ from iebench.render import scene
 from iebench.render.engines import Engine, Frame
 from iebench.render.engines.fast import fragments, raster
 from iebench.render.engines.fast.bake import BakedObject, bake
-from iebench.render.engines.fast.camera import Window, camera_for
+from iebench.render.engines.fast.camera import Window, camera_for, projection_for, world_rays
 from iebench.render.engines.fast.develop import develop, tone_curve
 from iebench.render.engines.fast.film import Film, expose, new_film
+from iebench.render.engines.fast.floor import new_knots
 from iebench.render.engines.fast.lanes import LANES
 from iebench.render.engines.fast.lighting import Lighting
 from iebench.render.engines.fast.memory import aligned, blocks_for
-from iebench.render.engines.fast.points import new_points
+from iebench.render.engines.fast.occlusion import new_openings
 from iebench.render.engines.fast.quality import Quality
+from iebench.render.engines.fast.sharing import new_sharing
 from iebench.render.engines.fast.triangles import in_front
 from iebench.render.engines.fast.visibility import find_visible_faces, new_layers
 from iebench.render.jit import announce_compilation
@@ -46,8 +48,11 @@ class FastEngine(Engine):
         widest = self.size + 2
         self._layers = new_layers(max(_STRIP_PIXELS, 3 * widest))
         capacity = 2 * widest * fragments.MOST_IN_A_PIXEL
-        self._fragments, self._points = fragments.new_fragments(capacity), new_points(capacity)
+        self._fragments, self._sharing = fragments.new_fragments(capacity), new_sharing(capacity, widest // 2 + 1)
+        self._openings = new_openings(blocks_for(capacity), self._quality.axes)
         self._set_up_table = raster.set_up_table()
+        self._knots = new_knots(self.size, self._quality.floor_step)
+        self._line = aligned((self._knots.shape[1], self._knots.shape[2] + 2 * LANES))
 
     def start(self) -> str:
         with announce_compilation("the fast engine"):
@@ -64,29 +69,27 @@ class FastEngine(Engine):
         if (baked := self._baked) is None:
             raise InputError("The engine has no mesh. Call prepare(mesh) before render(latents).")
         view = _view_of(latents, baked.radius)
-        world_to_object = np.linalg.inv(view.object_to_world)
-        lighting = Lighting(baked, view, world_to_object, self._quality)
-        knots = lighting.floor_knots(self.size)
-        triangles, frame = self._framed(baked, world_to_object)
+        lighting = Lighting(baked, view, self._quality)
+        lighting.light_floor(world_rays(self.size), self._knots)
+        triangles, frame = self._framed(baked, view.object_to_world)
 
         padded = LANES * blocks_for(self.size)
         pixels = np.empty((self.size, padded, 3), np.uint8)
         mask = np.zeros((self.size if self.masks else 0, padded), np.uint8)
-        line = aligned((3, knots.shape[2] + 2 * LANES))
         for rows, window in _strips(frame, self.size):
             film = new_film(window, self.masks)
             if triangles is not None and window.width and window.height:
-                self._draw_object(baked, triangles, window, world_to_object, lighting, film)
-            develop(knots, self._quality.floor_step, film, rows, tone_curve(), line, pixels, mask)
+                self._draw_object(baked, triangles, window, view.object_to_world, lighting, film)
+            develop(self._knots, self._quality.floor_step, film, rows, tone_curve(), self._line, pixels, mask)
         cropped_mask = np.ascontiguousarray(mask[:, : self.size]) if self.masks else None
         return Frame(np.ascontiguousarray(pixels[:, : self.size]), cropped_mask)
 
     def close(self) -> None:
         self._baked = None
 
-    def _framed(self, baked: BakedObject, world_to_object: np.ndarray) -> tuple[raster.Triangles | None, Window]:
+    def _framed(self, baked: BakedObject, object_to_world: np.ndarray) -> tuple[raster.Triangles | None, Window]:
         """The triangles in front of the camera, and the window that holds them."""
-        projection = camera_for(self.size, Window(0, 0, self.size, self.size), world_to_object).projection
+        projection = projection_for(self.size, Window(0, 0, self.size, self.size), object_to_world)
         if (triangles := in_front(baked.triangles, baked.radius, projection[3])) is None:
             return None, Window(0, 0, 0, 0)
         x0, x1, y0, y1 = raster.projected_bounds(triangles.corners, projection)
@@ -99,19 +102,18 @@ class FastEngine(Engine):
         baked: BakedObject,
         triangles: raster.Triangles,
         window: Window,
-        world_to_object: np.ndarray,
+        object_to_world: np.ndarray,
         lighting: Lighting,
         film: Film,
     ) -> None:
-        camera, found, points = camera_for(self.size, window, world_to_object), self._fragments, self._points
+        camera, found = camera_for(self.size, window, object_to_world), self._fragments
         find_visible_faces(triangles, camera, window.width, window.height, self._layers, self._set_up_table)
         row = 0
         while row < window.height:
             count, row = fragments.list_fragments(self._layers, window.width, row, window.height, found)
-            fragments.locate_fragments(baked.geometry, camera, found, count)
-            blocks = fragments.merge_into_points(baked.geometry, baked.materials.table, camera, found, count, points)
-            lighting.light(points, blocks)
-            expose(baked.geometry, baked.materials, camera, found, count, points, film)
+            fragments.locate_fragments(baked.geometry, baked.materials.table, camera, found, count)
+            lighting.light(found, count, self._sharing, self._openings)
+            expose(baked.materials, camera, found, count, film)
 
 
 def _view_of(latents: NDArray[np.float64], radius: float) -> scene.View:

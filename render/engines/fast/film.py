@@ -8,10 +8,9 @@ from iebench.render import scene
 from iebench.render.engines.fast import points as fields
 from iebench.render.engines.fast.camera import SAMPLE_X, SAMPLE_Y, Camera, Window, ray_through
 from iebench.render.engines.fast.fragments import Fragments
-from iebench.render.engines.fast.lanes import LANES, bits, floats, ints, lane_numbers, total, where
+from iebench.render.engines.fast.lanes import LANES, Floats, floats, ints, lane_numbers, pair_sums, where
 from iebench.render.engines.fast.materials import Materials, colour_at, emission_of, is_textured, opacity_at
 from iebench.render.engines.fast.memory import FloatArray, aligned, blocks_for, load, store
-from iebench.render.engines.fast.triangles import Geometry
 from iebench.render.engines.fast.vectors import Triple, clamp, dot, load3, minus, plus_scaled, read3, store3
 from iebench.render.jit import kernel, kernel_part
 
@@ -45,30 +44,30 @@ class Film(NamedTuple):
 
 def new_film(window: Window, masks: bool) -> Film:
     margin, channels = (window.left - 1) % LANES, COVERAGE + masks
-    pixels = aligned((window.height + 2, channels, LANES * blocks_for(margin + window.width + 2)))
-    samples = aligned((window.width + 4, COVERAGE + 1, LANES))
+    pixels = aligned((window.height + 2, channels, LANES * blocks_for(margin + window.width + 2 + LANES)))
+    samples = aligned((window.width + 4 + LANES, COVERAGE + 1, LANES))
     return Film(pixels, window.left - 1 - margin, window.top - 1, channels, margin, samples, _WEIGHTS)
 
 
 @kernel
 def expose(
-    geometry: Geometry,
     materials: Materials,
     camera: Camera,
     fragments: Fragments,
     count: int,
-    points: FloatArray,
     film: Film,
 ) -> None:
     first_of_row = 0
     for fragment in range(count):
         at = np.uint64(fragment)
         face, column, row = fragments.faces[at], fragments.columns[at], fragments.rows[at]
-        material, position, footprint = geometry.face_materials[face], (floats(0.0), floats(0.0), floats(0.0)), 0.0
+        material, position, footprint = fragments.materials[at], (floats(0.0), floats(0.0), floats(0.0)), 0.0
         if is_textured(materials, material):
             position, footprint = _sample_positions(camera, fragments, fragment)
         colour = colour_at(materials, material, face, position, footprint)
-        light = fields.radiance(points, fragments.points[at], colour, emission_of(materials, material))
+        light = fields.radiance(
+            fields.light_of_point(fragments.points, fragment), colour, emission_of(materials, material)
+        )
 
         covered, slot = (ints(fragments.samples[at]) >> lane_numbers() & 1) == 1, column + 2
         hidden = load(film.samples, (slot, OPACITY))
@@ -86,26 +85,41 @@ def _sample_positions(camera: Camera, fragments: Fragments, fragment: int) -> tu
     """Where the pixel's samples meet the fragment's plane, and about how far apart they are."""
     x = load(camera.sample_x, 0) + fragments.columns[fragment]
     ray = ray_through(camera, x, floats(lane_numbers() + fragments.rows[fragment] * LANES))
-    facing = read3(fragments.surfaces, fragment, fields.FACING)
-    offset = minus(read3(fragments.surfaces, fragment, fields.POSITION), camera.eye)
+    facing = read3(fragments.points, fragment, fields.FACING)
+    offset = minus(read3(fragments.points, fragment, fields.POSITION), camera.eye)
     depth = clamp(dot(facing, offset) / dot(facing, ray), 0.0, 1e3)
     return plus_scaled(camera.eye, ray, depth), np.sqrt(dot(offset, offset)) * camera.sample_spacing
 
 
 @kernel_part
+def _across(film: Film, column: int, channel: int) -> Floats:
+    """Filter three neighbouring pixels' samples sideways, each lane on its own."""
+    filtered = load(film.samples, (column, channel)) * load(film.weights, (0, 2))
+    filtered += load(film.samples, (column + 1, channel)) * load(film.weights, (0, 1))
+    return filtered + load(film.samples, (column + 2, channel)) * load(film.weights, (0, 0))
+
+
+@kernel_part
+def _four_across(film: Film, column: int, channel: int) -> tuple[Floats, Floats, Floats, Floats]:
+    first, second = _across(film, column, channel), _across(film, column + 1, channel)
+    return first, second, _across(film, column + 2, channel), _across(film, column + 3, channel)
+
+
+@kernel_part
+def _half_sums(four: tuple[Floats, Floats, Floats, Floats], weights: Floats) -> Floats:
+    return pair_sums(pair_sums(four[0] * weights, four[1] * weights), pair_sums(four[2] * weights, four[3] * weights))
+
+
+@kernel_part
 def _filter_row(film: Film, row: int, first: int, last: int) -> None:
-    """Spread the samples in hand over three rows of pixels, and clear them."""
-    samples, weights = film.samples, film.weights
-    for column in range(first, last + 3):
-        nearby = load(samples, (column, COVERAGE)) + load(samples, (column + 1, COVERAGE))
-        if not bits(nearby + load(samples, (column + 2, COVERAGE)) > 0.0):
-            continue
+    """Spread the samples in hand over three rows of pixels, eight columns at a time, and clear them."""
+    for column in range(first, last + 3, LANES):
         for channel in range(film.channels):
-            across = load(samples, (column, channel)) * load(weights, (0, 2))
-            across += load(samples, (column + 1, channel)) * load(weights, (0, 1))
-            across += load(samples, (column + 2, channel)) * load(weights, (0, 0))
+            left, right = _four_across(film, column, channel), _four_across(film, column + 4, channel)
             for down in range(3):
-                at = np.uint64(row + down), np.uint64(channel), np.uint64(film.margin + column)
-                film.pixels[at] += total(across * load(weights, (1, down)))
+                weights, at = load(film.weights, (1, down)), (row + down, channel, film.margin + column)
+                sums = pair_sums(_half_sums(left, weights), _half_sums(right, weights))
+                store(film.pixels, at, load(film.pixels, at) + sums)
+    for column in range(first + 2, last + 3):
         for channel in range(COVERAGE + 1):
-            store(samples, (column, channel), 0.0)
+            store(film.samples, (column, channel), 0.0)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from iebench.render import scene
+from iebench.render.engines.fast.develop import TONED, toned
 from iebench.render.engines.fast.floor_shade import FloorShade
 from iebench.render.engines.fast.lanes import LANES, Floats, floats, lane_numbers, maximum, total
-from iebench.render.engines.fast.memory import FloatArray, store
+from iebench.render.engines.fast.memory import FloatArray, aligned, blocks_for, store
 from iebench.render.engines.fast.spot import Spot, spot_irradiance
 from iebench.render.engines.fast.vectors import Triple, bilinear, load3, plus_scaled, row3, transformed
 from iebench.render.jit import kernel, kernel_part
@@ -39,8 +40,13 @@ def _radiance(floor: Floor, spot: Spot, x: Floats, y: Floats) -> Triple:
     return red * floor.reflectance[0], green * floor.reflectance[1], blue * floor.reflectance[2]
 
 
+def new_knots(size: int, step: float) -> FloatArray:
+    count = int((size - 1) / step) + 2
+    return aligned((count, TONED + 3, LANES * blocks_for(count)))
+
+
 @kernel
-def light_floor(floor: Floor, spot: Spot, rays: FloatArray, step: float, knots: FloatArray) -> None:
+def light_floor(floor: Floor, spot: Spot, rays: FloatArray, step: float, curve: FloatArray, knots: FloatArray) -> None:
     """Fill `knots` (row, channel, column) at the centre of every `step`th pixel."""
     for row in range(len(knots)):
         for column in range(0, knots.shape[2], LANES):
@@ -50,6 +56,7 @@ def light_floor(floor: Floor, spot: Spot, rays: FloatArray, step: float, knots: 
             colour = _radiance(floor, spot, x, y)
             for channel in range(3):
                 store(knots, (row, channel, column), colour[channel])
+                store(knots, (row, TONED + channel, column), toned(curve, colour[channel]))
 
 
 @cache
@@ -61,12 +68,12 @@ def probe_directions(axes: int) -> FloatArray:
 
 @kernel
 def floor_seen_by_object(
-    floor: Floor, spot: Spot, directions: FloatArray, probes: FloatArray, jitter: FloatArray, radiance: FloatArray
+    floor: Floor, spot: Spot, frames: FloatArray, probes: FloatArray, jitter: FloatArray, radiance: FloatArray
 ) -> None:
     """For each coarse axis, the floor's mean radiance where rays from eight `probes` of the object land."""
     start = load3(probes, 0, 0)
     for axis in range(len(radiance)):
-        ray = plus_scaled(load3(jitter, 0, 0), row3(directions, axis), floats(math.copysign(1.0, -directions[axis, 2])))
+        ray = plus_scaled(load3(jitter, 0, 0), row3(frames[axis], 2), floats(math.copysign(1.0, -frames[axis, 2, 2])))
         x, y, _ = plus_scaled(start, ray, maximum(start[2] - _HEIGHT, 0.0) / maximum(-ray[2], 0.01))
         colour = _radiance(floor, spot, x, y)
         for channel in range(3):

@@ -1,13 +1,14 @@
-"""How the object changes the daylight on the floor: its broad shadow, and its glow. Both come from blurred silhouettes."""
+"""The object's broad shadow on the floor, and its glow there. Both come from blurred silhouettes."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from iebench.render import scene
 from iebench.render.engines.fast.depth_maps import DepthMaps
-from iebench.render.engines.fast.directions import Daylight, axis_frames
+from iebench.render.engines.fast.directions import Daylight
 from iebench.render.engines.fast.lanes import LANES, bits, floats, lane_numbers, total, where
 from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, load, store
 from iebench.render.engines.fast.quality import Quality
@@ -38,7 +39,7 @@ class FloorShade(NamedTuple):
 
 def bake_silhouettes(maps: DepthMaps, radius: float, quality: Quality) -> tuple[Silhouettes, Silhouettes]:
     """One set for all the axes, and a more blurred one for the coarse axes."""
-    bands = maps.texels.shape[1]
+    bands = maps.texels.shape[2]
     cover = np.zeros((quality.axes, bands, bands), np.float32)
     _count_texels(maps.texels, cover)
     tile = LANES * maps.texel_width
@@ -57,42 +58,41 @@ def bake_silhouettes(maps: DepthMaps, radius: float, quality: Quality) -> tuple[
 
 
 @kernel
-def _count_texels(texels: IntArray, cover: FloatArray) -> None:
+def _count_texels(texels: NDArray[np.uint16], cover: FloatArray) -> None:
     for axis in range(len(cover)):
         for band in range(cover.shape[1]):
             for tile in range(cover.shape[2]):
                 filled = floats(0.0)
                 for column in range(tile * LANES, (tile + 1) * LANES):
-                    filled += where(load(texels, (axis, band, column)) == 0, 0.0, 1.0)
+                    filled += where(load(texels, (axis, 0, band, column)) == 0, 0.0, 1.0)
                 cover[axis, band, tile] = total(filled) / (LANES * LANES)
 
 
 class FloorShader:
     """Builds one view's `FloorShade`: the sun's shadow first, since the object's glow depends on it."""
 
-    def __init__(self, object_to_world: np.ndarray, radius: float, daylight: Daylight, quality: Quality) -> None:
+    def __init__(self, object_to_world: np.ndarray, radius: float, daylight: Daylight) -> None:
         x, y, z = object_to_world[:3, 3].tolist()
         half_width = 2 + radius
         spacing = 2 * half_width / (GRID_POINTS - 1)
         self.shade = FloorShade(aligned((3, GRID_POINTS, GRID_POINTS)), x - half_width, y - half_width, spacing)
         self._daylight, self._height = daylight, z - scene.FLOOR_HEIGHT
         self._above_floor = min(max(0.5 + self._height / radius, 0.0), 1.0)
-        self._frames = (axis_frames(quality.axes, quality.coarse_axes) @ object_to_world[:3, :3].T).astype(np.float32)
 
     def add_sun_shadow(self, silhouettes: Silhouettes) -> None:
         axes = self._daylight.sun_axes
-        lost = self._daylight.sun_irradiance * self._daylight.directions[axes, 2]
+        lost = self._daylight.sun_irradiance * np.abs(self._daylight.frames[axes, 2, 2])
         self._add(silhouettes, axes, np.repeat(-lost[:, None], 3, axis=1))
 
     def add_glow(self, silhouettes: Silhouettes, outward_radiance: FloatArray) -> None:
         """The floor sees the object's underside in place of the sky."""
         axes = np.arange(len(silhouettes.cover), dtype=np.int32)
-        z = self._daylight.directions[: len(axes), 2]
+        z = self._daylight.frames[: len(axes), 2, 2]
         gained = outward_radiance[2 * axes + (z > 0), :3] - scene.SKY_RADIANCE
         self._add(silhouettes, axes, gained * (np.abs(z) * (2 * math.pi / len(axes)))[:, None])
 
     def _add(self, silhouettes: Silhouettes, axes: IntArray, irradiance: FloatArray) -> None:
-        _project(silhouettes, self._frames, axes, irradiance * self._above_floor, self._height, self.shade)
+        _project(silhouettes, self._daylight.frames, axes, irradiance * self._above_floor, self._height, self.shade)
 
 
 @kernel

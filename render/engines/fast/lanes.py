@@ -204,6 +204,18 @@ def total(_: Any, value: Any) -> Any:
 
 
 @primitive
+def pair_sums(_: Any, a: Any, b: Any) -> Any:
+    """The four sums of neighbouring lanes of `a`, then those of `b`. Three rounds give eight totals at once."""
+
+    def emit(builder: Any, *both: Any) -> Any:
+        evens = list(range(0, 2 * LANES, 2))
+        halves = (builder.shuffle_vector(*both, INTS.llvm([lane + odd for lane in evens])) for odd in (0, 1))
+        return builder.fadd(*halves)
+
+    return _emit(FLOATS(FLOATS, FLOATS), emit)
+
+
+@primitive
 def smallest(_: Any, value: Any) -> Any:
     return _reduce(value, lambda builder, a, b: builder.select(_compare(builder, "<", a, b), a, b))
 
@@ -236,6 +248,11 @@ def permute(_: Any, value: Any, numbers: Any) -> Any:
 def bits(_: Any, mask: Any) -> Any:
     """The mask as a number whose bit i is lane i; so it is true if any lane is."""
     return _emit(types.int64(MASK), lambda builder, x: builder.zext(builder.bitcast(x, ir.IntType(8)), ir.IntType(64)))
+
+
+@primitive
+def from_bits(_: Any, number: Any) -> Any:
+    return _emit(MASK(types.uint8), lambda builder, x: builder.bitcast(x, MASK.llvm))
 
 
 @primitive

@@ -1,5 +1,6 @@
-"""Moving lanes to and from C-contiguous float32 and int32 arrays. NUMBA_BOUNDSCHECK=1 checks these accesses too."""
+"""Moving lanes to and from C-contiguous arrays of float32, int32 or uint16. NUMBA_BOUNDSCHECK=1 checks these too."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from iebench.render.engines.fast.lanes import INT32, INTS, LANES, LanesType, convert, primitive
+from iebench.render.engines.fast.lanes import FLOATS, INT32, INTS, LANES, convert, primitive
 
 FloatArray: TypeAlias = NDArray[np.float32]
 IntArray: TypeAlias = NDArray[np.int32]
@@ -23,10 +24,14 @@ def blocks_for(count: int) -> int:
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> NDArray[Any]:
     """Zeros that start on a cache line, so that no load of eight lanes straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
+    start = -raw.__array_interface__["data"][0] % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def _stored(context: Any, array: Any) -> Any:
+    return ir.VectorType(context.get_data_type(array.dtype), LANES)
 
 
 def _check(context: Any, builder: Any, array: Any, offset: Any) -> None:
@@ -56,21 +61,22 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any, vector: Any) -
 @primitive
 def load(_: Any, array: Any, index: Any) -> Any:
     """Eight neighbouring numbers, from `array[index]` on."""
-    kind = LanesType(array.dtype)
+    kind = FLOATS if array.dtype == types.float32 else INTS
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature.args, values, kind.llvm), align=4)
+        address = _address(context, builder, signature.args, values, _stored(context, array))
+        return builder.zext(builder.load(address, align=2), kind.llvm)
 
     return kind(array, index), lower
 
 
 @primitive
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    kind = LanesType(array.dtype)
+    kind = FLOATS if array.dtype == types.float32 else INTS
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        lanes = convert(context, builder, values[2], value, kind)
-        builder.store(lanes, _address(context, builder, signature.args, values, kind.llvm), align=4)
+        lanes = builder.trunc(convert(context, builder, values[2], value, kind), _stored(context, array))
+        builder.store(lanes, _address(context, builder, signature.args, values, lanes.type), align=2)
 
     return types.none(array, index, value), lower
 
@@ -100,17 +106,17 @@ def store_rgb(_: Any, array: Any, index: Any, value: Any) -> Any:
 @primitive
 def gather(_: Any, array: Any, offsets: Any) -> Any:
     """`array.flat[offsets]`, by eight plain loads: x86's gather instruction is slower on AMD and on patched Intel."""
-    kind = LanesType(array.dtype)
+    kind = FLOATS if array.dtype == types.float32 else INTS
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         source = context.make_array(array)(context, builder, values[0])
         pairs = builder.bitcast(values[1], ir.VectorType(_INT64, LANES // 2))  # halves the slow moves out of lanes
-        result = kind.llvm(None)
+        result = _stored(context, array)(None)
         for i in range(LANES):
             pair = builder.extract_element(pairs, INT32(i // 2))
             offset = builder.lshr(pair, _INT64(32)) if i % 2 else builder.and_(pair, _INT64(0xFFFFFFFF))
             _check(context, builder, source, offset)
             result = builder.insert_element(result, builder.load(builder.gep(source.data, [offset])), INT32(i))
-        return result
+        return builder.zext(result, kind.llvm)
 
     return kind(array, INTS), lower

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from iebench.render.engines.fast import points as fields
-from iebench.render.engines.fast.crossings import EXPOSURE, FACING, POSITION, Crossings
-from iebench.render.engines.fast.lanes import LANES, Floats, Ints, floats, ints, lane, maximum, where
+from iebench.render.engines.fast.crossings import OPENNESS, Crossings
+from iebench.render.engines.fast.lanes import LANES, Floats, Ints, floats, ints, lane, maximum, sqrt, where
 from iebench.render.engines.fast.materials import Materials, colour_at, emission_of
-from iebench.render.engines.fast.memory import FloatArray, IntArray, load
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, load
+from iebench.render.engines.fast.points import FACING, POSITION
 from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.triangles import Geometry
 from iebench.render.engines.fast.vectors import (
@@ -29,13 +30,18 @@ from iebench.render.engines.fast.vectors import (
 )
 from iebench.render.jit import kernel, kernel_part
 
-_MOST_CELLS = 64
+DEGREES = 4
+EMISSION = 3
+_MOST_CELLS = 48
 _OUTER_SAMPLES = 32
 
 
 class Grid(NamedTuple):
-    patches: IntArray
-    """(facing, x, y, z): the patch in each cell, or 0. Six facings: along and against each coordinate axis."""
+    """A site is the surface in one cell with one facing. It holds a patch for each degree of openness, since a
+    crevice and the flat beside it are lit quite differently."""
+
+    sites: IntArray
+    """(facing, x, y, z): the site's number, or 0. Six facings: along and against each coordinate axis."""
     from_object: FloatArray
     """3 x 4, to coordinates in which the cells' centres are whole numbers."""
 
@@ -53,11 +59,15 @@ class Patches(NamedTuple):
     """Patch 0 stands for none."""
 
     grid: Grid
+    slots: IntArray
+    """Each patch's site times DEGREES, plus its degree."""
     points: FloatArray
     """One real surface point stands for each patch."""
     colours: FloatArray
-    emissions: FloatArray
+    """(block, field, lane): the colour there, then the emission."""
     links: Samples
+    linked: IntArray
+    """The patches that see any other."""
     outermost: Samples
     """What is seen from outside: from the positive and then the negative end of each axis."""
 
@@ -65,22 +75,53 @@ class Patches(NamedTuple):
 def bake_patches(
     geometry: Geometry, materials: Materials, crossings: Crossings, crossing_area: float, quality: Quality
 ) -> Patches:
-    exposed_area = crossing_area * np.count_nonzero(crossings.records[:, EXPOSURE:])
-    low, high = geometry.vertices.min(0), geometry.vertices.max(0)
-    cell = max(math.sqrt(1.5 * exposed_area / quality.patches), float((high - low).max()) / _MOST_CELLS, 1e-6)
-    shape = np.ceil((high - low) / cell).astype(int) + 3
-    from_object = np.column_stack([np.eye(3) / cell, (shape - 1) / 2 - (low + high) / 2 / cell])
-    grid = Grid(np.zeros((6, *shape), np.int32), from_object.astype(np.float32))
+    exposed_area = crossing_area * np.count_nonzero(crossings.records[:, OPENNESS:] > 0)
+    grid, cell = _empty_grid(geometry.vertices, math.sqrt(1.5 * exposed_area / quality.patches))
+    places = np.zeros((len(crossings.faces), 2), np.int32)
+    _place(crossings, grid, places)
+    # Numbering cell by cell keeps neighbours on the surface near each other in memory.
+    occupied = np.zeros((grid.sites.size, DEGREES), bool)
+    occupied.ravel()[places] = occupied[0, 0] = True
+    filled = np.flatnonzero(occupied)
+    site_cells, site_numbers = np.unique(filled // DEGREES, return_inverse=True)
+    grid.sites.ravel()[site_cells] = np.arange(len(site_cells))
+    slots = (site_numbers * DEGREES + filled % DEGREES).astype(np.int32)
+    count, numbers = len(filled), np.zeros(occupied.size, np.int32)
+    numbers[filled] = np.arange(count)
+    owners = numbers[places]
 
-    sides = 2 * len(crossings.faces)
-    owners, (members, chosen) = np.zeros((len(crossings.faces), 2), np.int32), np.zeros((2, sides + 1), np.int32)
-    count = _group(crossings, grid, owners, members, chosen)
+    members = Samples(np.zeros((count, 1), np.int32), np.zeros(count, np.int32))
     links = Samples(np.zeros((count, quality.links), np.int32), np.zeros(count, np.int32))
     outermost = Samples(np.zeros((2 * quality.axes, _OUTER_SAMPLES), np.int32), np.zeros(2 * quality.axes, np.int32))
-    _link(crossings, owners, links, outermost)
-    patches = Patches(grid, fields.new_points(count), *np.zeros((2, count, 3), np.float32), links, outermost)
-    _describe(geometry, materials, crossings, chosen, cell, patches, np.zeros(len(patches.points) * LANES, np.int32))
+    _link(crossings, owners, members, links, outermost)
+    linked = np.flatnonzero(links.counts).astype(np.int32)
+    patches = Patches(
+        grid,
+        slots,
+        fields.new_points(count),
+        aligned((blocks_for(count), EMISSION + 3, LANES)),
+        links,
+        linked,
+        outermost,
+    )
+    _describe(
+        geometry,
+        materials,
+        crossings,
+        members.patches.ravel(),
+        cell,
+        patches,
+        np.zeros(len(patches.points) * LANES, np.int32),
+    )
     return patches
+
+
+def _empty_grid(vertices: FloatArray, wanted_cell: float) -> tuple[Grid, float]:
+    low, high = vertices.min(0), vertices.max(0)
+    cell = max(wanted_cell, float((high - low).max()) / _MOST_CELLS, 1e-6)
+    shape = np.ceil((high - low) / cell).astype(int) + 3
+    from_object = np.column_stack([np.eye(3) / cell, (shape - 1) / 2 - (low + high) / 2 / cell])
+    return Grid(np.zeros((6, *shape), np.int32), from_object.astype(np.float32)), cell
 
 
 @kernel_part
@@ -94,7 +135,7 @@ def facing_bin(facing: Triple) -> Ints:
 @kernel_part
 def grid_coordinates(grid: Grid, position: Triple) -> tuple[Floats, Floats, Floats]:
     x, y, z = transformed(grid.from_object, position)
-    shape = grid.patches.shape
+    shape = grid.sites.shape
     return clamp(x, 0.0, shape[1] - 1.01), clamp(y, 0.0, shape[2] - 1.01), clamp(z, 0.0, shape[3] - 1.01)
 
 
@@ -105,36 +146,26 @@ def _neighbour(crossings: Crossings, crossing: int, side: int) -> int:
     return other if 0 <= other < len(crossings.lines) and crossings.lines[other] == crossings.lines[crossing] else -1
 
 
+@kernel_part
+def degree_of(openness: Floats) -> Floats:
+    return (DEGREES - 1) * sqrt(clamp(openness, 0.0, 1.0))
+
+
 @kernel
-def _group(crossings: Crossings, grid: Grid, owners: IntArray, members: IntArray, chosen: IntArray) -> int:
-    """Give each side of each crossing its patch, unless it looks into a closed space. Returns the patches' number."""
-    count, records = 1, crossings.records
-    for first in range(0, len(owners), LANES):
+def _place(crossings: Crossings, grid: Grid, places: IntArray) -> None:
+    """Give each side of each crossing its (cell, degree) as one number; or 0, if it looks into a closed space."""
+    records, (_, size_x, size_y, size_z) = crossings.records, grid.sites.shape
+    for first in range(0, len(places), LANES):
         x, y, z = grid_coordinates(grid, load3(records, first // LANES, POSITION))
-        cell_x, cell_y, cell_z = ints(x + 0.5), ints(y + 0.5), ints(z + 0.5)
         bins = facing_bin(load3(records, first // LANES, FACING))
-        for crossing in range(first, min(first + LANES, len(owners))):
-            for side in range(2):
-                other, i = _neighbour(crossings, crossing, side), crossing - first
-                if (
-                    other >= 0
-                    and read(records, crossing, EXPOSURE + side) + read(records, other, EXPOSURE + 1 - side) == 0
-                ):
-                    continue
-                cell = (
-                    lane(bins, i) ^ side,
-                    np.int64(lane(cell_x, i)),
-                    np.int64(lane(cell_y, i)),
-                    np.int64(lane(cell_z, i)),
-                )
-                if grid.patches[cell] == 0:
-                    grid.patches[cell] = count
-                    count += 1
-                patch = owners[crossing, side] = grid.patches[cell]
-                members[patch] += 1
-                if chance(crossing, side) * members[patch] < 1:
-                    chosen[patch] = 2 * crossing + side
-    return count
+        for side in range(2):
+            cells = ((bins * size_x + ints(x + 0.5)) * size_y + ints(y + 0.5)) * size_z + ints(z + 0.5)
+            place = cells * DEGREES + ints(degree_of(load(records, (first // LANES, OPENNESS + side))) + 0.5)
+            for crossing in range(first, min(first + LANES, len(places))):
+                other, openness = _neighbour(crossings, crossing, side), read(records, crossing, OPENNESS + side)
+                if other < 0 or max(openness, read(records, other, OPENNESS + 1 - side)) > 0:
+                    places[crossing, side] = lane(place, crossing - first)
+            bins += 1 - 2 * (bins & 1)  # the opposite facing
 
 
 @kernel_part
@@ -156,10 +187,11 @@ def _fill_rows(samples: Samples) -> None:
 
 
 @kernel
-def _link(crossings: Crossings, owners: IntArray, links: Samples, outermost: Samples) -> None:
+def _link(crossings: Crossings, owners: IntArray, members: Samples, links: Samples, outermost: Samples) -> None:
     for crossing in range(len(owners)):
         for side in range(2):
             patch, other = owners[crossing, side], _neighbour(crossings, crossing, side)
+            _offer(members, patch, 2 * crossing + side, chance(crossing, side))
             if other < 0:
                 _offer(outermost, 2 * crossings.axes[crossing] + side, patch, chance(crossing, side + 2))
             elif patch:
@@ -179,16 +211,15 @@ def _describe(
     patch_materials: IntArray,
 ) -> None:
     points = patches.points
-    for patch in range(1, len(patches.colours)):
+    for patch in range(1, len(patches.slots)):
         crossing, side = chosen[patch] >> 1, chosen[patch] & 1
         face, (x, y, z) = crossings.faces[crossing], read3(crossings.records, crossing, POSITION)
         material = patch_materials[patch] = geometry.face_materials[face]
         write3(points, patch, fields.POSITION, (x, y, z))
         write3(points, patch, fields.FACING, scaled(read3(crossings.records, crossing, FACING), 1.0 - 2 * side))
         colour = colour_at(materials, material, face, (floats(x), floats(y), floats(z)), cell)
-        for channel in range(3):
-            patches.colours[patch, channel] = lane(colour[channel], 0)
-            patches.emissions[patch, channel] = emission_of(materials, material)[channel]
+        write3(patches.colours, patch, 0, (lane(colour[0], 0), lane(colour[1], 0), lane(colour[2], 0)))
+        write3(patches.colours, patch, EMISSION, emission_of(materials, material))
     for block in range(len(points)):
         facing = load3(points, block, fields.FACING)
         store3(points, block, fields.NORMAL, facing)

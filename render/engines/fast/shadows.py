@@ -10,11 +10,22 @@ from numpy.typing import NDArray
 from iebench.render import scene
 from iebench.render.engines.fast import raster
 from iebench.render.engines.fast.directions import disc_points
-from iebench.render.engines.fast.lanes import LANES, Floats, Mask, bits, floats, floor, lowest_bit, maximum, where
+from iebench.render.engines.fast.lanes import (
+    LANES,
+    Floats,
+    Mask,
+    bits,
+    floats,
+    floor,
+    largest,
+    lowest_bit,
+    maximum,
+    where,
+)
 from iebench.render.engines.fast.memory import FloatArray, aligned, blocks_for, gather, load, store
 from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.triangles import in_front
-from iebench.render.engines.fast.vectors import Triple, clamp, dot, plus_scaled, triple
+from iebench.render.engines.fast.vectors import Triple, clamp, dot, plus_scaled
 from iebench.render.jit import kernel, kernel_part
 
 _WIDEST = 0.35
@@ -52,37 +63,34 @@ def draw_shadow_map(
     distance = math.hypot(*lamp)
     half_width = radius / math.sqrt(max(distance**2 - radius**2, 1e-12))
     forward, half_width = (-lamp / distance, half_width) if half_width < _WIDEST else (aim, _WIDEST)
-    bands = blocks_for(min(max(math.ceil(2 * radius / quality.texel_width), 24), _MOST_TEXELS))
+    bands = blocks_for(min(max(math.ceil(2 * radius / quality.shadow_texel_width), 24), _MOST_TEXELS))
     width = bands * LANES
     focal = (width / 2 - 2) / half_width
-    across, down = _perpendiculars(*forward.tolist())
-    projection = np.zeros((4, 4))
-    projection[[0, 1, 3], :3] = (
-        focal * across + (width - 1) / 2 * forward,
-        focal * down + (width - 1) / 2 * forward,
-        forward,
-    )
-    projection[:, 3] = -projection[:, :3] @ lamp
+    frame, middle = _frame(*forward.tolist()), (width - 1) / 2
+    projection = np.empty((4, 4), np.float32)
+    projection[:, :3] = rows = np.array([[focal, 0, middle], [0, focal, middle], [0, 0, 0], [0, 0, 1]]) @ frame
+    projection[:, 3] = rows @ -lamp
     projection[2, 3] = 1
-    matrix, texels, nearest = projection.astype(np.float32), aligned((bands, width, LANES)), 0.0
+    texels, nearest = aligned((bands, width, LANES)), 0.0
     if (drawn := in_front(triangles, radius, projection[3])) is not None:
-        _draw(drawn, matrix, texels, raster.set_up_table())
-        nearest = float(texels.max())
-    steps = triple(across / focal), triple(down / focal)
+        nearest = _draw(drawn, projection, texels, raster.set_up_table())
+    across, down, _ = map(tuple, (frame / focal).tolist())
     penumbra, lift = scene.SPOT_RADIUS * focal, _LIFT * 2 * radius / width
-    return ShadowMap(texels, matrix, *steps, nearest, penumbra, lift, taps(quality.search_taps, True))
+    return ShadowMap(texels, projection, across, down, nearest, penumbra, lift, taps(quality.search_taps, True))
 
 
-def _perpendiculars(x: float, y: float, z: float) -> NDArray[np.float64]:
-    """Two unit vectors at right angles to each other and to a third, without a special direction (Duff et al.)."""
+def _frame(x: float, y: float, z: float) -> NDArray[np.float64]:
+    """An orthonormal frame whose last row is given."""
     sign = math.copysign(1.0, z)
     a = -1 / (sign + z)
-    return np.array([[1 + sign * x * x * a, sign * x * y * a, -sign * x], [x * y * a, sign + y * y * a, -y]])
+    return np.array([[1 + sign * x * x * a, sign * x * y * a, -sign * x], [x * y * a, sign + y * y * a, -y], [x, y, z]])
 
 
 @kernel
-def _draw(triangles: raster.Triangles, projection: FloatArray, texels: FloatArray, table: FloatArray) -> None:
+def _draw(triangles: raster.Triangles, projection: FloatArray, texels: FloatArray, table: FloatArray) -> float:
+    """Returns the greatest value drawn."""
     bands, width = texels.shape[:2]
+    nearest = floats(0.0)
     for block in range(len(triangles.corners)):
         pending = raster.set_up(triangles.corners, block, projection, width, bands, table)
         while pending:
@@ -96,7 +104,10 @@ def _draw(triangles: raster.Triangles, projection: FloatArray, texels: FloatArra
                     inside, z = raster.sample_span(span, column)
                     if opacity < 1:
                         inside &= raster.screen_door(column, band, triangles.faces[block, triangle], 0, opacity)
-                    store(texels, (band, column), maximum(where(inside, z, 0.0), load(texels, (band, column))))
+                    z = where(inside, z, 0.0)
+                    store(texels, (band, column), maximum(z, load(texels, (band, column))))
+                    nearest = maximum(z, nearest)
+    return largest(nearest)
 
 
 @kernel_part

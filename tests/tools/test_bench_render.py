@@ -1,0 +1,69 @@
+"""`iebench bench render`, and through it the fast engine's fidelity. No test here judges a time."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+CYCLES_REFERENCE = Path(__file__).parents[1] / "render" / "cycles_reference"
+
+
+def bench(cli, *arguments):
+    return cli("bench", "render", *arguments, "--json").json["rows"]
+
+
+def test_the_fast_engine_matches_the_original_generator(cli, shared):
+    models, references = shared / "data" / "shapenet", shared / "scene" / "golden"
+    found = bench(cli, "--shapenet", models, "--references", references, "--rows", "fidelity")["fidelity"]
+    assert (found["views"], found["views_without_a_model"], found["met"]) == (48, 4, True)
+    assert found["whole_psnr"] > 47 and found["object_psnr"] > 37.2 and found["iou"] > 0.99
+
+
+def test_the_fast_engine_matches_cycles_on_demo_shapes(cli):
+    found = bench(cli, "--demo", "--references", CYCLES_REFERENCE, "--rows", "fidelity")["fidelity"]
+    assert found["views"] == 6 and found["whole_psnr"] > 46 and found["object_psnr"] > 36 and found["iou"] > 0.99
+
+
+def test_mirrored_references_miss_the_target(cli, tmp_path):
+    shutil.copy(CYCLES_REFERENCE / "latents.csv", tmp_path)
+    for path in CYCLES_REFERENCE.glob("*.png"):
+        Image.fromarray(np.asarray(Image.open(path))[:, ::-1]).save(tmp_path / path.name)
+    found = bench(cli, "--demo", "--references", tmp_path, "--rows", "fidelity")["fidelity"]
+    assert found["met"] is False and found["object_psnr"] < 25 and found["iou"] < 0.6
+
+
+def test_memory_determinism_and_profile(cli):
+    rows = bench(cli, "--demo", "--limit", 3, "--views", 2, "--size", 32, "--rows", "memory,determinism,profile")
+    assert rows["determinism"]["met"] and rows["memory"]["met"] and rows["memory"]["peak_mb"] > 50
+    assert {"visibility", "occlusion", "JPEG", "reading meshes"} <= rows["profile"]["cpu_ms"].keys()
+
+
+def test_the_peer_gets_the_same_models_unpacked(cli, tmp_path):
+    peer, seen = tmp_path / "peer.py", tmp_path / "seen"
+    peer.write_text(f"import shutil, sys; shutil.copytree(sys.argv[1], {str(seen)!r})")
+    row = bench(cli, "--demo", "--limit", 1, "--peer", peer, "--rows", "peer")["peer"]
+    (model,) = seen.rglob("model_normalized.obj")
+    assert model.read_text().count("\nf ") > 10
+    assert row["ratio"] == pytest.approx(row["peer_cpu_ms"] / row["fast_cpu_ms"]) and row["met"] is False
+
+    peer.write_text("raise SystemExit('no display')")
+    assert (
+        "no display" in cli("bench", "render", "--demo", "--limit", 1, "--peer", peer, "--rows", "peer", expect=1).err
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "exactly one of"),
+        (["--demo", "--rows", "sped"], "Choose from: peer"),
+        (["--demo", "--rows", "peer"], "--peer SCRIPT"),
+        (["--demo", "--peer", "absent.py"], "absent.py is not a file"),
+        (["--demo", "--references", "absent"], "has no latents.csv"),
+        (["--demo", "--references", CYCLES_REFERENCE, "--size", 64, "--rows", "fidelity"], "must be 64 px"),
+    ],
+)
+def test_wrong_arguments_are_named(cli, arguments, words):
+    assert words in cli("bench", "render", *arguments, expect=2).err
