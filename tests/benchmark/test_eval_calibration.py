@@ -199,7 +199,9 @@ def test_a_model_filed_under_two_classes_is_reported(tmp_path):
     assert results["top1_unseen"] == 100 and "also occur in training: 1 of 6" in results["notes"][0]
 
 
-@pytest.mark.parametrize("protocol", [QUICK, replace(BRIEF, epochs=2, min_linear_steps=1000)], ids=["quick", "trained"])
+@pytest.mark.parametrize(
+    "protocol", [QUICK, replace(BRIEF, epochs=2, min_linear_steps=1000, lengths=(2,))], ids=["quick", "trained"]
+)
 def test_uneven_views_and_classes_missing_from_a_split(tmp_path, protocol):
     def change(item):
         number = int(item.model[-2:])

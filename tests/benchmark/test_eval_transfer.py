@@ -117,4 +117,4 @@ def test_a_detector_learns_from_rendered_masks(cli, tmp_path):
     cli("render", "--demo", "--limit", 100, "--views", 20, "--size", 64, "--masks", "--out", tmp_path / "data")
     arguments = ["--data", tmp_path / "data", "--tasks", "detection", "--protocol", "quick", "--out", tmp_path / "out"]
     results = cli("eval", "timm:resnet18.a1_in1k", "--image-size", 64, *arguments, "--json").json
-    assert results["metrics"]["detection_ap50"] > 10
+    assert results["metrics"]["detection_ap50"] > max(20, results["metrics"]["detection_ap50_random"])

@@ -20,6 +20,7 @@ from iebench.benchmark.protocols.probes import TrainedProbes
 from iebench.benchmark.protocols.scores import Index
 from iebench.benchmark.protocols.selection import Selection, choose_splits
 from iebench.benchmark.shards import ShardReader
+from iebench.benchmark.splits import Split
 from iebench.models.encoders import load_encoder
 from iebench.render.producer import RenderSettings, plan_render
 from iebench.render.sources import DemoSource
@@ -51,7 +52,10 @@ def _live(split: Selection, extractor: Extractor) -> Observations:
 
 
 def _render(folder: Path, objects: int, views: int, size: int) -> tuple[Selection, Selection]:
-    plan, producer = plan_render(DemoSource(objects, 0), RenderSettings(size=size), LatentSampler(), views)
+    source = DemoSource(objects, 0)
+    # Objects come sorted by class, so every class is on both sides.
+    split = Split({(each.synset, each.model): "val" for each in source.objects()[::4]})
+    plan, producer = plan_render(source, RenderSettings(size=size), LatentSampler(), views, split)
     build(plan, producer, folder, Execution(workers=1))
     return choose_splits(ShardReader(folder), None)
 
@@ -70,7 +74,7 @@ def _one_thread() -> Iterator[None]:
 def projection(folder: Path, images: int, cache: dict[str, Any]) -> dict[str, Any]:
     """CPU-hours of both ways at full size. The probes' own time, taken from `cache`, is the same in both."""
     objects = images // _IMAGES_AN_OBJECT
-    train, _ = _render(folder, 2 * objects + 20, _IMAGES_AN_OBJECT, 256)
+    train, _ = _render(folder, 2 * objects + 4, _IMAGES_AN_OBJECT, 256)
     extractor = Extractor(load_encoder("random:resnet18"), CPU, folder / "cache", _BATCH)
     live = _live(train, extractor)
     live = replace(live, starts=live.starts[: objects + 1], labels=live.labels[:objects])
@@ -99,7 +103,7 @@ def projection(folder: Path, images: int, cache: dict[str, Any]) -> dict[str, An
 @_one_thread()
 def agreement(folder: Path) -> dict[str, Any]:
     """Both ways from start to end, with a network small enough to run 1,600 times over each object."""
-    splits = _render(folder, 80, 12, 32)
+    splits = _render(folder, 64, 12, 32)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         encoder = nn.Sequential(nn.Conv2d(3, 8, 8, 8), nn.BatchNorm2d(8), nn.Tanh(), nn.Flatten()).eval()
