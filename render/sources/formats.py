@@ -5,6 +5,8 @@ import posixpath
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+
 from iebench.benchmark.errors import choose
 from iebench.render.mesh import Mesh, MeshError
 from iebench.render.sources.assets import Assets, FolderAssets, UnavailableFileError
@@ -46,11 +48,12 @@ def read_mesh(assets: Assets, path: str, up: str, normalise: bool) -> Mesh:
     if suffix not in READERS:
         raise MeshError(f"{path} is not in a known mesh format. Use one of: {', '.join(READERS)}.")
     module, function = READERS[suffix].split(":")
+    read = getattr(import_module(f"{__package__}.{module}"), function)
     try:
-        surface = getattr(import_module(f"{__package__}.{module}"), function)(assets, path)
+        with np.errstate(all="ignore"):  # a damaged file can overflow anywhere; `finish` checks the outcome
+            return finish(read(assets, path), path, up, normalise)
     except UnavailableFileError as error:
         raise MeshError(f"The mesh cannot be loaded: {error}.") from None
-    return finish(surface, path, up, normalise)
 
 
 def warm_up() -> None:
