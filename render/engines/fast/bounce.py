@@ -60,7 +60,8 @@ class Radiosity(NamedTuple):
 
 def new_radiosity(patches: Patches, coarse_axes: int) -> Radiosity:
     sites = aligned((patches.slots[-1] // DEGREES + 1, DEGREES * 4))
-    return Radiosity(*aligned((4, len(patches.points) * LANES, LANES)), sites, aligned((2 * coarse_axes, LANES)))
+    first, gain, radiance, seen = aligned((4, len(patches.points) * LANES, LANES))
+    return Radiosity(first, gain, radiance, seen, sites, aligned((2 * coarse_axes, LANES)))
 
 
 @kernel_part

@@ -59,7 +59,8 @@ def find_crossings(
     capacity = LANES * blocks_for(2 * quality.crossings)
     found = Crossings(aligned((capacity // LANES, OPENNESS + 2, LANES)), *np.zeros((3, capacity), np.int32))
     counts = np.zeros((blocks_for(across), across, LANES), np.int32)
-    depths, faces = (np.zeros((counts.size, _MOST_ON_A_LINE), kind) for kind in (np.float32, np.int32))
+    depths = np.zeros((counts.size, _MOST_ON_A_LINE), np.float32)
+    faces = np.zeros(depths.shape, np.int32)
     table, count = raster.set_up_table(), 0
     for axis, inverse in enumerate(np.linalg.inv(projections)):
         _draw(triangles, projections[axis], axis, counts, depths, faces, table)

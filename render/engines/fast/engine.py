@@ -37,8 +37,6 @@ _FAR_AWAY = 100.0
 class FastEngine(Engine):
     """Uses one thread, whatever `threads` is: workers are the way to use more cores."""
 
-    seconds_per_view = 1.0
-
     def __init__(self, size: int, masks: bool = False, samples: int | None = None, threads: int = 1) -> None:
         if samples not in (None, LANES):
             raise InputError(f"The fast engine always takes {LANES} samples a pixel. Leave the number of samples out.")
@@ -141,7 +139,7 @@ def _strips(frame: Window, size: int) -> list[tuple[tuple[int, int], Window]]:
 
 def _textured_triangle() -> Mesh:
     """A mesh that needs every kernel."""
-    corners = np.eye(3, dtype=np.float32) / 2
+    corners = (np.eye(3) / 2).astype(np.float32)
     material = Material(texture=np.zeros((2, 2, 3), np.uint8))
     faces = np.arange(3, dtype=np.int32)[None]
     return Mesh(corners, faces, corners[None], corners[None, :, :2], np.zeros(1, np.int32), (material,))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from iebench.render.engines.fast.lanes import LANES, Floats, floats, floor, lane_numbers, sqrt, total
-from iebench.render.engines.fast.memory import FloatArray
+from iebench.render.engines.fast.memory import FloatArray, for_kernels
 from iebench.render.engines.fast.textures import Textures, pack_textures, texture_colour, texture_opacity
 from iebench.render.engines.fast.triangles import Geometry
 from iebench.render.engines.fast.vectors import Triple, affine, cross, dot, minus, plus_scaled, row3, scaled
@@ -41,7 +41,7 @@ def materials_of(mesh: Mesh, geometry: Geometry) -> tuple[Materials, FloatArray]
     materials = Materials(table, textures, np.zeros((len(mesh.faces) if images else 0, 2, 5), np.float32))
     opacity = table[geometry.face_materials, _OPACITY]
     if images:
-        _map_faces(geometry, np.require(mesh.uvs, np.float32, "CAW"), materials, opacity)
+        _map_faces(geometry, for_kernels(mesh.uvs, np.float32), materials, opacity)
     return materials, opacity
 
 

@@ -30,6 +30,11 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> NDArray[Any]:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
+def for_kernels(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    """Numba would compile anew for an array that is strided or read-only, so such a one is copied."""
+    return np.require(array, dtype, ["C", "A", "W"])
+
+
 def _stored(context: Any, array: Any) -> Any:
     return ir.VectorType(context.get_data_type(array.dtype), LANES)
 

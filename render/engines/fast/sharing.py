@@ -43,7 +43,8 @@ class Sharing(NamedTuple):
 
 
 def new_sharing(capacity: int, width: int) -> Sharing:
-    return Sharing(fields.new_points(capacity), *np.zeros((3, capacity + LANES), np.int32), np.zeros(width, np.int32))
+    point_of_fragment, founders, earlier = np.zeros((3, capacity + LANES), np.int32)
+    return Sharing(fields.new_points(capacity), point_of_fragment, founders, earlier, np.zeros(width, np.int32))
 
 
 @kernel

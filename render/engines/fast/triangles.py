@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iebench.render.engines.fast.lanes import LANES, Ints, floats, sqrt, total
-from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, gather
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, for_kernels, gather
 from iebench.render.engines.fast.raster import Triangles
 from iebench.render.engines.fast.vectors import Triple, cross, dot, gather3, load3, minus
 from iebench.render.jit import kernel, kernel_part
 from iebench.render.mesh import Mesh, MeshError
 
 NEAR_PLANE = 0.1
+_BLOCKS_AT_ONCE = 4096
 
 
 class Geometry(NamedTuple):
@@ -39,10 +40,10 @@ def geometry_of(mesh: Mesh) -> Geometry:
     if not np.abs(mesh.vertices).max() < 1e6:
         raise MeshError("The mesh has a vertex that is not finite, or over a million units away. Normalise it.")
     return Geometry(
-        np.require(mesh.vertices, np.float32, "CAW"),
-        np.require(mesh.faces, np.int32, "CAW"),
-        np.require(mesh.normals, np.float32, "CAW"),
-        np.require(mesh.face_materials, np.int32, "CAW"),
+        for_kernels(mesh.vertices, np.float32),
+        for_kernels(mesh.faces, np.int32),
+        for_kernels(mesh.normals, np.float32),
+        for_kernels(mesh.face_materials, np.int32),
     )
 
 
@@ -56,11 +57,12 @@ def corner_and_edges(geometry: Geometry, faces: Ints) -> tuple[Triple, Triple, T
 
 
 def pack(vertices: FloatArray, indices: IntArray, faces: IntArray, opacity: FloatArray) -> Triangles:
-    order = np.argsort(opacity < 1, kind="stable")
+    order = np.argsort(opacity < 1, kind="stable").astype(np.int32)
     order = np.pad(order, (0, -len(order) % LANES), mode="edge").reshape(-1, LANES)
     corners = aligned((len(order), 9, LANES))
-    for corner in range(3):
-        corners[:, 3 * corner : 3 * corner + 3] = vertices[indices[order, corner]].transpose(0, 2, 1)
+    for first in range(0, len(order), _BLOCKS_AT_ONCE):
+        some = slice(first, first + _BLOCKS_AT_ONCE)
+        corners[some] = vertices[indices[order[some]]].reshape(-1, LANES, 9).transpose(0, 2, 1)
     if spare := blocks_for(len(faces)) * LANES - len(faces):
         corners[-1, :, -spare:] = np.tile(corners[-1, :3, -1:], (3, 1))
     return Triangles(corners, faces[order], opacity[order])

@@ -59,7 +59,7 @@ def clamp(value: Floats, low: float, high: float) -> Floats:
 
 
 @kernel_part
-def row3(table: FloatArray, row: int) -> Triple:
+def row3(table: NDArray[np.floating], row: int) -> Triple:
     return table[row, 0], table[row, 1], table[row, 2]
 
 

@@ -52,11 +52,12 @@ def _identity(view: Reference) -> tuple[str, str, bytes]:
 
 def _psnr(errors: NDArray[np.float64]) -> float:
     """Capped at 100 dB, so that equal pictures have a finite score."""
-    return -10 * np.log10(max(np.mean((errors / 255) ** 2), 1e-10)) if errors.size else np.nan
+    return -10 * np.log10(max(float(np.mean((errors / 255) ** 2)), 1e-10)) if errors.size else np.nan
 
 
 def _scores(ours: Frame, theirs: Frame) -> tuple[float, float, float]:
     assert ours.mask is not None and theirs.mask is not None
-    errors, drawn, wanted = ours.pixels - theirs.pixels.astype(np.float64), ours.mask > 127, theirs.mask > 127
+    errors = np.subtract(ours.pixels, theirs.pixels, dtype=np.float64)
+    drawn, wanted = ours.mask > 127, theirs.mask > 127
     either = (drawn | wanted).sum()
     return _psnr(errors), _psnr(errors[wanted]), (drawn & wanted).sum() / either if either else np.nan

@@ -78,7 +78,14 @@ class Bench:
     def _speed_row(self, theirs: float, target: int, **figures: Any) -> Row:
         ours = self._pinned.cpu_ms_per_view
         summary = f"{theirs / ours:,.1f}x: {ours:.2f} against {theirs:,.1f} CPU-ms a view"
-        figures |= {"ratio": theirs / ours, "fast_cpu_ms": ours, "peer_cpu_ms": theirs}
+        start_up = 1000 * self._pinned.start_up_seconds / self._pinned.views
+        summary += f" (of ours, {start_up:.2f} is the worker's start-up)"
+        figures |= {
+            "ratio": theirs / ours,
+            "fast_cpu_ms": ours,
+            "fast_start_up_cpu_ms": start_up,
+            "peer_cpu_ms": theirs,
+        }
         return _row(summary, f"at least {target}x", theirs / ours >= target, **figures)
 
     def _peer_row(self) -> Row:

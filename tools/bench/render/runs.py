@@ -1,6 +1,7 @@
 """One timed build of a dataset, by the same plan, producer and builder as `iebench render`."""
 
 import hashlib
+import json
 import os
 import sys
 import tempfile
@@ -15,7 +16,7 @@ from iebench.benchmark.builder import Execution, Item, Plan, build
 from iebench.benchmark.files import sha256_of
 from iebench.benchmark.latents import LatentSampler
 from iebench.render.producer import RenderProducer, RenderSettings, plan_render
-from iebench.render.sources import MeshSource
+from iebench.render.sources import MeshSource, warm_up
 from iebench.tools.terminal import progress_bar
 
 
@@ -36,6 +37,8 @@ class Run(NamedTuple):
     views: int
     cpu_seconds: float
     """Of this process and its workers, their start-up included."""
+    start_up_seconds: float
+    """The workers' part of that before they read a mesh."""
     wall_seconds: float
     worker_megabytes: float
     digest: str
@@ -50,9 +53,14 @@ class Run(NamedTuple):
 class _WatchedProducer(RenderProducer):
     notes: Path
 
+    def start(self, slot: int) -> None:
+        super().start(slot)
+        warm_up()
+        self._start_up_seconds = time.process_time()
+
     def close(self) -> None:
         super().close()
-        (self.notes / str(os.getpid())).write_text(str(_peak_bytes()))
+        (self.notes / str(os.getpid())).write_text(json.dumps([_peak_bytes(), self._start_up_seconds]))
 
 
 def _peak_bytes() -> int:
@@ -98,6 +106,6 @@ def timed_build(plan: Plan, producer: RenderProducer, workers: int, label: str) 
         files = [
             (path.relative_to(out).as_posix(), sha256_of(path)) for path in sorted(out.rglob("*")) if path.is_file()
         ]
-        peak = max(int(note.read_text()) for note in notes.iterdir())
+        peaks, start_ups = zip(*(json.loads(note.read_text()) for note in notes.iterdir()), strict=True)
     views = sum(shard.samples for shard in manifest.shards)
-    return Run(views, cpu, wall, peak / 1e6, hashlib.sha256(repr(files).encode()).hexdigest())
+    return Run(views, cpu, sum(start_ups), wall, max(peaks) / 1e6, hashlib.sha256(repr(files).encode()).hexdigest())
