@@ -22,6 +22,10 @@ FACTORS = ("rotation", "translation", "colour")
 BRIEF = replace(STANDARD, epochs=60, min_mlp_steps=0)
 
 
+def quick_and_slowly(trained):
+    return [pytest.param(QUICK, id="quick"), pytest.param(trained, id="trained", marks=pytest.mark.slow)]
+
+
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes") / "data"
@@ -63,7 +67,7 @@ def test_the_other_scene_tasks_score_near_the_maximum(scenes):
     assert (results["mrr_train"], results["pre_train"], results["pre_both"]) == pytest.approx((1, 0, 0), abs=1e-6)
 
 
-@pytest.mark.parametrize("protocol", [QUICK, BRIEF], ids=["quick", "trained"])
+@pytest.mark.parametrize("protocol", quick_and_slowly(BRIEF))
 def test_a_constant_encoder_scores_what_the_constant_predictor_does(scenes, protocol):
     results = evaluate(Constant(), scenes, protocol=protocol, tasks=["top1", *FACTORS, "knn", "equivariance"])
     for metric in ["top1", "knn_top1", *(f"{factor}_r2{kind}" for factor in FACTORS for kind in ("", "_mean"))]:
@@ -74,7 +78,7 @@ def test_a_constant_encoder_scores_what_the_constant_predictor_does(scenes, prot
     assert (results["mrr_identity"], results["h_at_5_identity"]) == pytest.approx((0.1, 0))
 
 
-@pytest.mark.parametrize("protocol", [QUICK, BRIEF], ids=["quick", "trained"])
+@pytest.mark.parametrize("protocol", quick_and_slowly(BRIEF))
 def test_a_colour_blind_encoder_fails_only_colour(scenes, protocol):
     results = evaluate(Oracle(blind_to=(3, 6)), scenes, protocol=protocol)
     assert results["top1"] == 100 and results["rotation_r2"] > 0.85 and results["translation_r2"] > 0.9
@@ -124,7 +128,9 @@ def test_the_aggregate_gets_true_actions_and_gains_from_observations(scenes):
     assert results["details"]["aggregate"]["observations"] == 3
     # Half of the views tell the class, and a guess is right a third of the time.
     curve = [results[metric] for metric in ("top1", "top1_agg@2", "top1_agg@4", "top1_agg@8")]
-    assert curve == sorted(curve) and curve[0] == pytest.approx(67, abs=8) and curve[-1] > 98
+    telling = np.mean([item["latents"][7].item() > 0 for item in load(scenes, "val")])
+    assert curve == sorted(curve) and curve[-1] > 98
+    assert curve[0] == pytest.approx(100 * (telling + (1 - telling) / 3), abs=8)
     assert results["top1_agg"] > 88
 
 
@@ -138,9 +144,7 @@ class Glimpser(Pooled):
         return features.mean(dim=1)
 
 
-@pytest.mark.parametrize(
-    "protocol", [QUICK, replace(BRIEF, lengths=(2,), min_linear_steps=600)], ids=["quick", "trained"]
-)
+@pytest.mark.parametrize("protocol", quick_and_slowly(replace(BRIEF, lengths=(2,), min_linear_steps=600)))
 def test_patches_that_tell_their_place_score_near_the_maximum(tmp_path, protocol):
     results = evaluate(Glimpser(), build_gradients(tmp_path / "data", saliency=True), protocol=protocol)
     assert results["position_r2"] > 0.95 and results["top1_agg@2"] > 60 and results["top1"] > 60
@@ -199,9 +203,7 @@ def test_a_model_filed_under_two_classes_is_reported(tmp_path):
     assert results["top1_unseen"] == 100 and "also occur in training: 1 of 6" in results["notes"][0]
 
 
-@pytest.mark.parametrize(
-    "protocol", [QUICK, replace(BRIEF, epochs=2, min_linear_steps=1000, lengths=(2,))], ids=["quick", "trained"]
-)
+@pytest.mark.parametrize("protocol", quick_and_slowly(replace(BRIEF, epochs=2, min_linear_steps=1000, lengths=(2,))))
 def test_uneven_views_and_classes_missing_from_a_split(tmp_path, protocol):
     def change(item):
         number = int(item.model[-2:])
