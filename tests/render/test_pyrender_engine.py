@@ -71,4 +71,4 @@ def test_without_opengl_it_says_what_to_install_and_writes_nothing(tmp_path, mis
         COMMAND, "render", "--demo", "--engine", "pyrender", "--out", tmp_path / "out", PYTHONPATH=str(tmp_path)
     )
     assert result.returncode == 1 and "Traceback" not in result.stderr and not (tmp_path / "out").exists()
-    assert ("iebench[pyrender]" if missing == "package" else "apt install libegl1") in result.stderr
+    assert (".[pyrender]" if missing == "package" else "apt install libegl1") in result.stderr

@@ -25,7 +25,9 @@ def make_current() -> None:
 def _renderer() -> Any:
     """Never closed: pyrender ends the whole EGL display with a context, which would break every other engine."""
     if find_spec("pyrender") is None:
-        raise MissingDependencyError("The pyrender engine needs an extra: run `pip install 'iebench[pyrender]'`.")
+        raise MissingDependencyError(
+            "The pyrender engine needs an extra. In the project's folder: pip install '.[pyrender]'"
+        )
     if not os.environ.get("PYOPENGL_PLATFORM"):
         if "OpenGL.platform" in sys.modules:
             raise MissingDependencyError(
