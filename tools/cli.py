@@ -27,12 +27,7 @@ def _show_version(asked: bool) -> None:
 
 def _register_all(package: ModuleType, app: typer.Typer) -> None:
     for module in pkgutil.iter_modules(package.__path__):
-        try:
-            register = getattr(import_module(f"{package.__name__}.{module.name}"), "register", None)
-        except Exception as error:  # WORK IN PROGRESS: another owner's half-written module must not stop the rest
-            say(f"(skipped {module.name}: {error!r})")
-            continue
-        if register:
+        if register := getattr(import_module(f"{package.__name__}.{module.name}"), "register", None):
             register(app)
 
 

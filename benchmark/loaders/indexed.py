@@ -21,7 +21,7 @@ class IndexedDataset(Dataset[Item]):
 
     def __init__(self, reader: ShardReader, maker: ItemMaker, split: str, seed: int, per_object: bool) -> None:
         self.manifest, self.index, self.split, self.seed = reader.manifest, reader.index, split, seed
-        self._reader, self._maker = reader, maker
+        self.reader, self._maker = reader, maker
         self._rows = reader.index.rows(split)
         self._objects = maker.usable_objects(split) if per_object else None
         self._clock = EpochClock(len(self) if per_object else 0)
@@ -51,11 +51,11 @@ class IndexedDataset(Dataset[Item]):
             raise IndexError(f"Index {max(asked, key=abs)} is outside this dataset of {length:,} items.")
         positions = positions.astype(np.int64) % length
         if self._objects is None:
-            return self._maker.make(self._rows.start + positions[:, None], self._reader.read)
+            return self._maker.make(self._rows.start + positions[:, None], self.reader.read)
         objects = self._objects[positions]
         epochs = self._epochs(positions, counts_as_visit)
         drawn = view_orders(objects, self.index.object_views[objects], self.seed, epochs)[:, : self._maker.views]
-        return self._maker.make(self.index.object_first[objects, None] + drawn, self._reader.read)
+        return self._maker.make(self.index.object_first[objects, None] + drawn, self.reader.read)
 
     def _epochs(self, positions: NDArray[np.int64], counts_as_visit: bool) -> NDArray[np.int64] | int:
         if pinned := self._clock.pinned():

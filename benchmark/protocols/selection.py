@@ -71,7 +71,7 @@ class Selection:
 
 def open_dataset(dataset: Any) -> ShardReader:
     """A folder, or what `load` returned for one."""
-    reader = dataset._reader if isinstance(dataset, IndexedDataset) else dataset
+    reader = dataset.reader if isinstance(dataset, IndexedDataset) else dataset
     if isinstance(reader, ShardReader):
         return reader
     if not isinstance(dataset, str | os.PathLike) or "://" in str(dataset):
