@@ -10,16 +10,24 @@ from iebench.render.engines.fast import raster
 from iebench.render.engines.fast.directions import axis_frames
 from iebench.render.engines.fast.lanes import (
     LANES,
+    Floats,
+    Mask,
     floats,
     ints,
-    lowest_bit,
     maximum_of_halves,
     where,
 )
-from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, load, store
+from iebench.render.engines.fast.memory import (
+    FloatArray,
+    IntArray,
+    aligned,
+    blocks_for,
+    load,
+    store,
+)
 from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.vectors import clamp
-from iebench.render.jit import kernel
+from iebench.render.jit import kernel, kernel_part
 
 DEEPEST = 0xFFFF
 _MOST_TEXELS = 256
@@ -53,9 +61,46 @@ def bake_depth_maps(triangles: raster.Triangles, radius: float, quality: Quality
     projections = parallel_projections(frames, width, texel_width, z_scale)
     projections[:, 2, 3] = DEEPEST / 2
     texels = aligned((len(frames), 2, bands, width, LANES), np.uint16)
-    _draw(triangles, projections, texels, aligned((bands, width, LANES), np.int32), raster.set_up_table())
+    _draw(
+        triangles,
+        projections,
+        texels,
+        aligned((bands, width, LANES), np.int32),
+        raster.set_up_table(),
+    )
     axes = frames[:, 2].astype(np.float32)
-    return DepthMaps(texels, projections, axes, texel_width, _LIFT * texel_width, z_scale * texel_width**2)
+    return DepthMaps(
+        texels,
+        projections,
+        axes,
+        texel_width,
+        _LIFT * texel_width,
+        z_scale * texel_width**2,
+    )
+
+
+@kernel_part
+def _plot(
+    target: tuple,
+    band: int,
+    column: int,
+    inside: Mask,
+    z: Floats,
+    face: int,
+    opacity: float,
+) -> None:
+    """Both ends of an axis are drawn at once, into the two halves of a number."""
+    texels, axis = target
+    height = ints(clamp(z, 0.0, DEEPEST))
+    both = where(
+        raster.screen_door(inside, band, column, face, opacity, axis),
+        height | (DEEPEST - height) << 16,
+        0,
+    )
+    store(texels, (band, column), maximum_of_halves(load(texels, (band, column)), both))
+
+
+_rasterise = raster.rasteriser(_plot)
 
 
 @kernel
@@ -66,25 +111,16 @@ def _draw(
     target: IntArray,
     table: FloatArray,
 ) -> None:
-    """Both ends of an axis are drawn at once, into the two halves of the numbers in `target`."""
     bands, width = target.shape[:2]
     for axis in range(len(texels)):
-        for block in range(len(triangles.corners)):
-            pending = raster.set_up(triangles.corners, block, projections[axis], width, bands, table)
-            while pending:
-                triangle = lowest_bit(pending)
-                pending &= pending - 1
-                opacity = triangles.opacity[block, triangle]
-                first_band, end_band = raster.band_range(table, triangle)
-                for band in range(first_band, end_band):
-                    start, end, span = raster.span_in_band(table, triangle, band, floats(0.0), width)
-                    for column in range(start, end):
-                        inside, z = raster.sample_span(span, column)
-                        if opacity < 1:
-                            inside &= raster.screen_door(column, band, triangles.faces[block, triangle], axis, opacity)
-                        height = ints(clamp(z, 0.0, DEEPEST))
-                        both = where(inside, height | (DEEPEST - height) << 16, 0)
-                        store(target, (band, column), maximum_of_halves(load(target, (band, column)), both))
+        _rasterise(
+            triangles,
+            projections[axis],
+            target.shape,
+            floats(0.0),
+            table,
+            (target, axis),
+        )
         for band in range(bands):
             for column in range(width):
                 both = load(target, (band, column))

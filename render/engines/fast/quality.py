@@ -17,9 +17,11 @@ class Quality:
     crossings: int
     """Surface crossings from which the patches and their links are drawn."""
     patches: int
+    """Roughly how many cells of the patch grid the exposed surface fills."""
     links: int
     """Other patches from which each patch gathers bounced light."""
     search_taps: int
+    """Shadow-map texels read to find blockers; then to filter the shadow on the object, and on the floor."""
     shadow_taps: int
     floor_taps: int
     floor_step: float
