@@ -11,16 +11,7 @@ from iebench.render.engines.fast import points as fields
 from iebench.render.engines.fast.directions import Daylight
 from iebench.render.engines.fast.lanes import Floats, floats, from_bits, maximum, where
 from iebench.render.engines.fast.memory import FloatArray, store
-from iebench.render.engines.fast.vectors import (
-    Triple,
-    dot,
-    load3,
-    normalised,
-    plus_scaled,
-    row3,
-    scaled,
-    store3,
-)
+from iebench.render.engines.fast.vectors import Triple, dot, load3, normalised, plus_scaled, row3, scaled, store3
 from iebench.render.jit import kernel, kernel_part
 
 _SKY_RADIANCE = scene.SKY_RADIANCE
@@ -40,14 +31,8 @@ def light_from_surroundings(
 ) -> None:
     """Set the light fields of `points`. `floor_radiance` is what lies at the lower end of each coarse axis."""
     for block in range(blocks):
-        normal, facing = (
-            load3(points, block, fields.NORMAL),
-            load3(points, block, fields.FACING),
-        )
-        to_viewer, surface = (
-            load3(points, block, fields.TO_VIEWER),
-            load3(points, block, fields.ROUGHNESS),
-        )
+        normal, facing = (load3(points, block, fields.NORMAL), load3(points, block, fields.FACING))
+        to_viewer, surface = (load3(points, block, fields.TO_VIEWER), load3(points, block, fields.ROUGHNESS))
         nv = dot(normal, to_viewer)
         view_schlick = brdf.schlick(maximum(nv, 0.0))
         place = normal, facing, to_viewer, view_schlick, surface[0]
@@ -89,11 +74,7 @@ def _sun(axes: FloatArray, open_lanes: NDArray[np.uint8], daylight: Daylight, pl
 
 @kernel_part
 def _sky_and_floor(
-    axes: FloatArray,
-    open_lanes: NDArray[np.uint8],
-    sky_share: FloatArray,
-    floor_radiance: FloatArray,
-    place: tuple,
+    axes: FloatArray, open_lanes: NDArray[np.uint8], sky_share: FloatArray, floor_radiance: FloatArray, place: tuple
 ) -> tuple[Floats, Triple, Floats, Floats]:
     """A surface faces exactly one end of each axis, so each lane looks along its own end and none is wasted."""
     normal, facing, to_viewer, view_schlick, roughness = place

@@ -40,44 +40,18 @@ class BakedObject:
 def bake(mesh: Mesh, quality: Quality) -> BakedObject:
     geometry = geometry_of(mesh)
     materials, opacity = materials_of(mesh, geometry)
-    triangles = pack(
-        geometry.vertices,
-        geometry.faces,
-        np.arange(len(opacity), dtype=np.int32),
-        opacity,
-    )
-    radius = max(
-        float(np.sqrt(np.einsum("ij,ij->i", geometry.vertices, geometry.vertices).max())),
-        1e-3,
-    )
+    triangles = pack(geometry.vertices, geometry.faces, np.arange(len(opacity), dtype=np.int32), opacity)
+    radius = max(float(np.sqrt(np.einsum("ij,ij->i", geometry.vertices, geometry.vertices).max())), 1e-3)
     depth_maps = bake_depth_maps(triangles, radius, quality)
     patches = bake_patches(
-        geometry,
-        materials,
-        *find_crossings(geometry, triangles, radius, depth_maps, quality),
-        quality,
+        geometry, materials, *find_crossings(geometry, triangles, radius, depth_maps, quality), quality
     )
     openings = new_openings(len(patches.points), quality.axes)
-    find_openings(
-        patches.points,
-        len(patches.points),
-        depth_maps,
-        np.arange(quality.axes, dtype=np.int32),
-        openings,
-    )
+    find_openings(patches.points, len(patches.points), depth_maps, np.arange(quality.axes, dtype=np.int32), openings)
     radiosity = new_radiosity(patches, quality.coarse_axes)
     silhouettes = bake_silhouettes(depth_maps, radius, quality)
     return BakedObject(
-        geometry,
-        materials,
-        triangles,
-        radius,
-        depth_maps,
-        patches,
-        openings,
-        radiosity,
-        *silhouettes,
-        _probes(patches),
+        geometry, materials, triangles, radius, depth_maps, patches, openings, radiosity, *silhouettes, _probes(patches)
     )
 
 

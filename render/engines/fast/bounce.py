@@ -69,10 +69,7 @@ def _mean_radiance(samples: Samples, owner: int, radiance: FloatArray) -> Floats
     row = samples.patches[owner]
     even = odd = floats(0.0)
     for i in range(len(row) // 2):
-        even, odd = (
-            even + load(radiance, row[2 * i]),
-            odd + load(radiance, row[2 * i + 1]),
-        )
+        even, odd = (even + load(radiance, row[2 * i]), odd + load(radiance, row[2 * i + 1]))
     return (even + odd) * (0.5 / (len(row) // 2))
 
 
@@ -88,15 +85,8 @@ def solve_radiosity(patches: Patches, state: Radiosity) -> None:
     """The patches' points must have been lit."""
     points, count = patches.points, len(patches.slots)
     for block in range(len(points)):
-        light, colour = (
-            fields.light_of_block(points, block),
-            load3(patches.colours, block, 0),
-        )
-        _set_colours(
-            state.first,
-            block,
-            fields.radiance(light, colour, load3(patches.colours, block, EMISSION)),
-        )
+        light, colour = (fields.light_of_block(points, block), load3(patches.colours, block, 0))
+        _set_colours(state.first, block, fields.radiance(light, colour, load3(patches.colours, block, EMISSION)))
         blocked = load(points, (block, fields.BLOCKED))
         _set_colours(state.gain, block, scaled(fields.bounce_reflectance(light, colour), blocked))
     store(state.first, 0, 0.0)
@@ -105,18 +95,11 @@ def solve_radiosity(patches: Patches, state: Radiosity) -> None:
         for patch in patches.linked:
             store(state.seen, patch, _mean_radiance(patches.links, patch, source))
         for patch in range(1, count):
-            store(
-                state.radiance,
-                patch,
-                load(state.first, patch) + load(state.gain, patch) * load(state.seen, patch),
-            )
+            store(state.radiance, patch, load(state.first, patch) + load(state.gain, patch) * load(state.seen, patch))
     for patch in range(1, count):
         sightings = patches.links.counts[patch]
         seen = load(state.seen, patch) * sightings + load(state.radiance, patch) * _OWN_WEIGHT
-        site, degree = (
-            np.uint32(patches.slots[patch]) // DEGREES,
-            np.uint32(patches.slots[patch]) % DEGREES,
-        )
+        site, degree = (np.uint32(patches.slots[patch]) // DEGREES, np.uint32(patches.slots[patch]) % DEGREES)
         for channel in range(3):
             state.seen_at_sites[site, 4 * degree + channel] = lane(seen, channel)
         state.seen_at_sites[site, 4 * degree + _WEIGHT] = sightings + _OWN_WEIGHT
@@ -133,10 +116,7 @@ def add_bounced_light(points: FloatArray, blocks: int, grid: Grid, seen: FloatAr
     steps = (step_x * size_y + step_y) * size_z + step_z
     for block in range(blocks):
         blocked = load(points, (block, fields.BLOCKED))
-        pending, degree = (
-            bits(blocked > 0.0),
-            degree_of(load(points, (block, fields.OPENNESS))),
-        )
+        pending, degree = (bits(blocked > 0.0), degree_of(load(points, (block, fields.OPENNESS))))
         x, y, z = grid_coordinates(grid, load3(points, block, fields.POSITION))
         cells = (
             (facing_bin(load3(points, block, fields.FACING)) * size_x + ints(x)) * size_y + ints(y)
@@ -158,11 +138,7 @@ def add_bounced_light(points: FloatArray, blocks: int, grid: Grid, seen: FloatAr
             light += permute(light, number + 4 & 7)
             light *= lane(blocked, i) / (lane(light, _WEIGHT) + np.float32(1e-9))
             red, green, blue = read3(points, block * LANES + i, fields.BOUNCED)
-            bounced = (
-                red + lane(light, 0),
-                green + lane(light, 1),
-                blue + lane(light, 2),
-            )
+            bounced = (red + lane(light, 0), green + lane(light, 1), blue + lane(light, 2))
             write3(points, block * LANES + i, fields.BOUNCED, bounced)
 
 

@@ -6,17 +6,7 @@ from functools import cache
 import numpy as np
 
 from iebench.render.engines.fast.directions import disc_points
-from iebench.render.engines.fast.lanes import (
-    LANES,
-    Floats,
-    floats,
-    ints,
-    maximum,
-    minimum,
-    sqrt,
-    total,
-    where,
-)
+from iebench.render.engines.fast.lanes import LANES, Floats, floats, ints, maximum, minimum, sqrt, total, where
 from iebench.render.engines.fast.memory import FloatArray, gather, load
 from iebench.render.engines.fast.vectors import Triple, clamp, mix
 from iebench.render.jit import kernel, kernel_part
@@ -45,10 +35,7 @@ def fresnel(cosine: Floats, specular: Floats) -> Floats:
     root = sqrt(0.08 * specular)
     index = (1.0 + root) / (1.0 - root)
     g = sqrt(index * index - 1.0 + cosine * cosine)
-    across, along = (
-        (g - cosine) / (g + cosine),
-        (cosine * (g + cosine) - 1.0) / (cosine * (g - cosine) + 1.0),
-    )
+    across, along = ((g - cosine) / (g + cosine), (cosine * (g + cosine) - 1.0) / (cosine * (g - cosine) + 1.0))
     return 0.5 * across * across * (1.0 + along * along)
 
 
@@ -99,10 +86,7 @@ def lobe_table() -> FloatArray:
 def _integrate(disc: FloatArray, table: FloatArray) -> None:
     for i in range(len(table)):
         for j in range(table.shape[1]):
-            roughness, nv = (
-                floats(i / _ROUGHNESS_STEPS),
-                floats(max(j / _ANGLE_STEPS, 0.01)),
-            )
+            roughness, nv = (floats(i / _ROUGHNESS_STEPS), floats(max(j / _ANGLE_STEPS, 0.01)))
             alpha_squared = roughness * roughness * roughness * roughness + 1e-3
             whole = kept = kept_gloss = sky_gloss = sky_metal = floats(0.0)
             for first in range(0, disc.shape[1], LANES):
@@ -118,16 +102,10 @@ def _integrate(disc: FloatArray, table: FloatArray) -> None:
                 whole, kept = whole + weight, kept + weight * survives
                 kept_gloss += reflectance * lobe * survives
                 blurred = specular_lobe(nl, nv, lv, roughness, 0.07)  # so few samples would miss a sharp lobe
-                sky_gloss, sky_metal = (
-                    sky_gloss + reflectance * blurred,
-                    sky_metal + math.pi * blurred,
-                )
+                sky_gloss, sky_metal = (sky_gloss + reflectance * blurred, sky_metal + math.pi * blurred)
             table[i, j, 0] = 3 * _USUAL_ALBEDO * (total(whole) / total(kept) - 1)
             table[i, j, 1] = total(kept_gloss) / total(kept)
-            table[i, j, 2], table[i, j, 3] = (
-                total(sky_gloss) / total(whole),
-                total(sky_metal) / total(whole),
-            )
+            table[i, j, 2], table[i, j, 3] = (total(sky_gloss) / total(whole), total(sky_metal) / total(whole))
 
 
 @kernel_part
@@ -138,9 +116,4 @@ def lobe_integrals(table: FloatArray, nv: Floats, surface: Triple) -> tuple[Floa
     at = 4 * (row * (_ANGLE_STEPS + 1) + ints(clamp(nv, 0.0, 1.0) * _ANGLE_STEPS + 0.5))
     strength = specular * (1 / _USUAL_SPECULAR)
     loss, gloss = strength * gather(table, at) + 1e-6, strength * gather(table, at + 1)
-    return (
-        loss,
-        gloss,
-        mix(1.0, gather(table, at + 3), metallic),
-        (1.0 - metallic) * strength * gather(table, at + 2),
-    )
+    return (loss, gloss, mix(1.0, gather(table, at + 3), metallic), (1.0 - metallic) * strength * gather(table, at + 2))

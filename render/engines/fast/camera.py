@@ -50,14 +50,8 @@ class Camera(NamedTuple):
 @cache
 def world_rays(size: int) -> FloatArray:
     """Rows: the change of a ray with each pixel rightwards, and downwards, and the ray at the top left corner."""
-    right, down = (
-        scene.TAN_HALF_FIELD_OF_VIEW * scene.CAMERA_RIGHT,
-        -scene.TAN_HALF_FIELD_OF_VIEW * scene.CAMERA_UP,
-    )
-    return np.array(
-        [2 * right / size, 2 * down / size, scene.CAMERA_FORWARD - right - down],
-        np.float32,
-    )
+    right, down = (scene.TAN_HALF_FIELD_OF_VIEW * scene.CAMERA_RIGHT, -scene.TAN_HALF_FIELD_OF_VIEW * scene.CAMERA_UP)
+    return np.array([2 * right / size, 2 * down / size, scene.CAMERA_FORWARD - right - down], np.float32)
 
 
 def projection_for(size: int, window: Window, object_to_world: Array) -> FloatArray:
@@ -83,8 +77,4 @@ def camera_for(size: int, window: Window, object_to_world: Array) -> Camera:
 
 @kernel_part
 def ray_through(camera: Camera, x: Floats, y: Floats) -> Triple:
-    return plus_scaled(
-        plus_scaled(row3(camera.rays, 2), row3(camera.rays, 0), x),
-        row3(camera.rays, 1),
-        y,
-    )
+    return plus_scaled(plus_scaled(row3(camera.rays, 2), row3(camera.rays, 0), x), row3(camera.rays, 1), y)

@@ -21,22 +21,11 @@ from iebench.render.engines.fast.lanes import (
     maximum,
     where,
 )
-from iebench.render.engines.fast.memory import (
-    FloatArray,
-    IntArray,
-    aligned,
-    blocks_for,
-    load,
-    store,
-)
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, load, store
 from iebench.render.engines.fast.occlusion import find_openings, new_openings
 from iebench.render.engines.fast.points import FACING, POSITION
 from iebench.render.engines.fast.quality import Quality
-from iebench.render.engines.fast.triangles import (
-    Geometry,
-    corner_and_edges,
-    surface_area,
-)
+from iebench.render.engines.fast.triangles import Geometry, corner_and_edges, surface_area
 from iebench.render.engines.fast.vectors import (
     cross,
     dot,
@@ -70,11 +59,7 @@ class Crossings(NamedTuple):
 
 
 def find_crossings(
-    geometry: Geometry,
-    triangles: raster.Triangles,
-    radius: float,
-    maps: DepthMaps,
-    quality: Quality,
+    geometry: Geometry, triangles: raster.Triangles, radius: float, maps: DepthMaps, quality: Quality
 ) -> tuple[Crossings, float]:
     """Also returns the area of surface that one crossing stands for."""
     frames = axis_frames(quality.axes, quality.coarse_axes)
@@ -83,10 +68,7 @@ def find_crossings(
     spacing = 2 * radius / across
     projections = parallel_projections(frames, across, spacing, 1.0)
     capacity = LANES * blocks_for(2 * quality.crossings)
-    found = Crossings(
-        aligned((capacity // LANES, OPENNESS + 2, LANES)),
-        *np.zeros((3, capacity), np.int32),
-    )
+    found = Crossings(aligned((capacity // LANES, OPENNESS + 2, LANES)), *np.zeros((3, capacity), np.int32))
     counts = np.zeros((blocks_for(across), across, LANES), np.int32)
     depths = np.zeros((counts.size, _MOST_ON_A_LINE), np.float32)
     faces = np.zeros(depths.shape, np.int32)
@@ -97,28 +79,14 @@ def find_crossings(
     _set_facing(geometry, maps.axes, found, blocks_for(count))
     openings = new_openings(blocks_for(count), quality.coarse_axes)
     for side in range(2):
-        find_openings(
-            found.records,
-            blocks_for(count),
-            maps,
-            np.arange(quality.coarse_axes, dtype=np.int32),
-            openings,
-        )
+        find_openings(found.records, blocks_for(count), maps, np.arange(quality.coarse_axes, dtype=np.int32), openings)
         _measure_openness(found.records, side, maps.axes, openings.lanes)
         found.records[: blocks_for(count), FACING : FACING + 3] *= -1
     return Crossings(found.records, *(array[:count] for array in found[1:])), 2 * spacing**2 / len(frames)
 
 
 @kernel_part
-def _plot(
-    target: tuple,
-    band: int,
-    column: int,
-    inside: Mask,
-    z: Floats,
-    face: int,
-    opacity: float,
-) -> None:
+def _plot(target: tuple, band: int, column: int, inside: Mask, z: Floats, face: int, opacity: float) -> None:
     counts, depths, faces, axis = target
     rows = bits(raster.screen_door(inside, band, column, face, opacity, axis))
     while rows:
@@ -132,12 +100,7 @@ _rasterise = raster.rasteriser(_plot)
 
 
 @kernel
-def _draw(
-    triangles: raster.Triangles,
-    projection: FloatArray,
-    table: FloatArray,
-    target: tuple,
-) -> None:
+def _draw(triangles: raster.Triangles, projection: FloatArray, table: FloatArray, target: tuple) -> None:
     _rasterise(triangles, projection, target[0].shape, floats(0.0), table, target)
 
 
@@ -174,11 +137,7 @@ def _collect(
                 for i in range(length if count + length <= len(found.faces) else 0):
                     position = transformed(to_object, (column, band * LANES + row, depths[line, i]))
                     write3(found.records, count, POSITION, position)
-                    found.faces[count], found.axes[count], found.lines[count] = (
-                        faces[line, i],
-                        axis,
-                        first,
-                    )
+                    found.faces[count], found.axes[count], found.lines[count] = (faces[line, i], axis, first)
                     count += 1
                 counts[band, column, row] = 0
                 line += 1
@@ -202,13 +161,5 @@ def _measure_openness(records: FloatArray, side: int, axes: FloatArray, openings
         for axis in range(openings.shape[1]):
             cosine = abs(dot(facing, row3(axes, axis)))
             open_cosine = where(from_bits(openings[block, axis]), cosine, 0.0)
-            whole, opened, steepest = (
-                whole + cosine,
-                opened + open_cosine,
-                maximum(open_cosine, steepest),
-            )
-        store(
-            records,
-            (block, OPENNESS + side),
-            where(steepest > _STEEP, opened / whole, 0.0),
-        )
+            whole, opened, steepest = (whole + cosine, opened + open_cosine, maximum(open_cosine, steepest))
+        store(records, (block, OPENNESS + side), where(steepest > _STEEP, opened / whole, 0.0))

@@ -8,23 +8,8 @@ from numpy.typing import NDArray
 
 from iebench.render.engines.fast import raster
 from iebench.render.engines.fast.directions import axis_frames
-from iebench.render.engines.fast.lanes import (
-    LANES,
-    Floats,
-    Mask,
-    floats,
-    ints,
-    maximum_of_halves,
-    where,
-)
-from iebench.render.engines.fast.memory import (
-    FloatArray,
-    IntArray,
-    aligned,
-    blocks_for,
-    load,
-    store,
-)
+from iebench.render.engines.fast.lanes import LANES, Floats, Mask, floats, ints, maximum_of_halves, where
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, load, store
 from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.vectors import clamp
 from iebench.render.jit import kernel, kernel_part
@@ -61,42 +46,17 @@ def bake_depth_maps(triangles: raster.Triangles, radius: float, quality: Quality
     projections = parallel_projections(frames, width, texel_width, z_scale)
     projections[:, 2, 3] = DEEPEST / 2
     texels = aligned((len(frames), 2, bands, width, LANES), np.uint16)
-    _draw(
-        triangles,
-        projections,
-        texels,
-        aligned((bands, width, LANES), np.int32),
-        raster.set_up_table(),
-    )
+    _draw(triangles, projections, texels, aligned((bands, width, LANES), np.int32), raster.set_up_table())
     axes = frames[:, 2].astype(np.float32)
-    return DepthMaps(
-        texels,
-        projections,
-        axes,
-        texel_width,
-        _LIFT * texel_width,
-        z_scale * texel_width**2,
-    )
+    return DepthMaps(texels, projections, axes, texel_width, _LIFT * texel_width, z_scale * texel_width**2)
 
 
 @kernel_part
-def _plot(
-    target: tuple,
-    band: int,
-    column: int,
-    inside: Mask,
-    z: Floats,
-    face: int,
-    opacity: float,
-) -> None:
+def _plot(target: tuple, band: int, column: int, inside: Mask, z: Floats, face: int, opacity: float) -> None:
     """Both ends of an axis are drawn at once, into the two halves of a number."""
     texels, axis = target
     height = ints(clamp(z, 0.0, DEEPEST))
-    both = where(
-        raster.screen_door(inside, band, column, face, opacity, axis),
-        height | (DEEPEST - height) << 16,
-        0,
-    )
+    both = where(raster.screen_door(inside, band, column, face, opacity, axis), height | (DEEPEST - height) << 16, 0)
     store(texels, (band, column), maximum_of_halves(load(texels, (band, column)), both))
 
 
@@ -113,14 +73,7 @@ def _draw(
 ) -> None:
     bands, width = target.shape[:2]
     for axis in range(len(texels)):
-        _rasterise(
-            triangles,
-            projections[axis],
-            target.shape,
-            floats(0.0),
-            table,
-            (target, axis),
-        )
+        _rasterise(triangles, projections[axis], target.shape, floats(0.0), table, (target, axis))
         for band in range(bands):
             for column in range(width):
                 both = load(target, (band, column))

@@ -7,25 +7,8 @@ from numpy.typing import NDArray
 
 from iebench.render import scene
 from iebench.render.engines.fast.film import COVERAGE, OPACITY, Film
-from iebench.render.engines.fast.lanes import (
-    LANES,
-    Floats,
-    bits,
-    floats,
-    ints,
-    lane_numbers,
-    minimum,
-    permute,
-    sqrt,
-)
-from iebench.render.engines.fast.memory import (
-    FloatArray,
-    gather,
-    load,
-    store,
-    store_grey,
-    store_rgb,
-)
+from iebench.render.engines.fast.lanes import LANES, Floats, bits, floats, ints, lane_numbers, minimum, permute, sqrt
+from iebench.render.engines.fast.memory import FloatArray, gather, load, store, store_grey, store_rgb
 from iebench.render.engines.fast.vectors import clamp, mix
 from iebench.render.jit import kernel, kernel_part
 
@@ -47,10 +30,7 @@ def tone_curve() -> FloatArray:
 
 @kernel_part
 def toned(curve: FloatArray, radiance: Floats) -> Floats:
-    return gather(
-        curve,
-        ints(sqrt(clamp(radiance, 0.0, _BRIGHTEST)) * (_CURVE_STEPS / _BRIGHTEST**0.5) + 0.5),
-    )
+    return gather(curve, ints(sqrt(clamp(radiance, 0.0, _BRIGHTEST)) * (_CURVE_STEPS / _BRIGHTEST**0.5) + 0.5))
 
 
 @kernel
@@ -70,18 +50,11 @@ def develop(
         row_on_film = 0 <= film_row < len(film.pixels)
         for channel in range(0 if row_on_film else TONED, TONED + 3):
             for column in range(0, knots.shape[2], LANES):
-                pair = (
-                    load(knots, (above, channel, column)),
-                    load(knots, (above + 1, channel, column)),
-                )
+                pair = (load(knots, (above, channel, column)), load(knots, (above + 1, channel, column)))
                 store(line, (channel, column), mix(pair[0], pair[1], row / step - above))
         for column in range(0, pixels.shape[1], LANES):
             first_knot, film_column = int(column * (1 / step)), column - film.left
-            position = clamp(
-                floats(lane_numbers() + column) * (1 / step) - first_knot,
-                0.0,
-                LANES - 0.5,
-            )
+            position = clamp(floats(lane_numbers() + column) * (1 / step) - first_knot, 0.0, LANES - 0.5)
             opacity, packed = floats(0.0), ints(0)
             if row_on_film and 0 <= film_column < film.pixels.shape[2]:
                 opacity = load(film.pixels, (film_row, OPACITY, film_column))
@@ -91,10 +64,7 @@ def develop(
             if bits(opacity > 0.0):
                 for channel in range(3):
                     behind = _between(line, channel, first_knot, position) * (1.0 - opacity)
-                    level = toned(
-                        curve,
-                        behind + load(film.pixels, (film_row, channel, film_column)),
-                    )
+                    level = toned(curve, behind + load(film.pixels, (film_row, channel, film_column)))
                     packed |= ints(level) << 8 * channel
             else:
                 for channel in range(3):
@@ -104,9 +74,5 @@ def develop(
 
 @kernel_part
 def _between(line: FloatArray, channel: int, first: int, position: Floats) -> Floats:
-    before, after, knot = (
-        load(line, (channel, first)),
-        load(line, (channel, first + 1)),
-        ints(position),
-    )
+    before, after, knot = (load(line, (channel, first)), load(line, (channel, first + 1)), ints(position))
     return mix(permute(before, knot), permute(after, knot), position - floats(knot))

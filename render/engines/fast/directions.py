@@ -79,20 +79,8 @@ def daylight(count: int, coarse: int, rotation: Array) -> Daylight:
     frames, axes = np.empty((count, 3, 3), np.float32), np.empty((2, count), np.int32)
     directions, irradiance, sky_share = (np.empty(shape, np.float32) for shape in ((count, 3), count, coarse))
     whole = Daylight(frames, axes[0], directions, irradiance, axes[1], sky_share)
-    suns, in_use = _weigh_axes(
-        axis_frames(count, coarse),
-        np.ascontiguousarray(rotation),
-        _sun_by_height(count),
-        whole,
-    )
-    return Daylight(
-        frames,
-        axes[0, :suns],
-        directions,
-        irradiance[:suns],
-        axes[1, :in_use],
-        sky_share,
-    )
+    suns, in_use = _weigh_axes(axis_frames(count, coarse), np.ascontiguousarray(rotation), _sun_by_height(count), whole)
+    return Daylight(frames, axes[0, :suns], directions, irradiance[:suns], axes[1, :in_use], sky_share)
 
 
 @kernel
@@ -105,10 +93,7 @@ def _weigh_axes(frames: Array, rotation: Array, sun_by_height: Array, out: Dayli
             for j in range(3):
                 out.frames[axis, i, j] = dot(row3(frames[axis], i), row3(rotation, j))
         x, y, z = row3(out.frames[axis], 2)
-        weight, end = (
-            sun_by_height[int(abs(z) * (len(sun_by_height) - 1) + 0.5)],
-            math.copysign(1.0, z),
-        )
+        weight, end = (sun_by_height[int(abs(z) * (len(sun_by_height) - 1) + 0.5)], math.copysign(1.0, z))
         if axis < coarse:
             out.sky_share[axis] = min(max(0.5 + z / math.sqrt(2 * math.pi / coarse), 0.0), 1.0)
         if weight > 0:

@@ -12,12 +12,7 @@ from iebench.render import scene
 from iebench.render.engines import Engine, Frame
 from iebench.render.engines.fast import fragments, raster
 from iebench.render.engines.fast.bake import BakedObject, bake
-from iebench.render.engines.fast.camera import (
-    Window,
-    camera_for,
-    projection_for,
-    world_rays,
-)
+from iebench.render.engines.fast.camera import Window, camera_for, projection_for, world_rays
 from iebench.render.engines.fast.develop import develop, tone_curve
 from iebench.render.engines.fast.film import Film, expose, new_film
 from iebench.render.engines.fast.floor import new_knots
@@ -43,13 +38,7 @@ _FAR_AWAY = 100.0
 class FastEngine(Engine):
     """Uses one thread, whatever `threads` is: workers are the way to use more cores."""
 
-    def __init__(
-        self,
-        size: int,
-        masks: bool = False,
-        samples: int | None = None,
-        threads: int = 1,
-    ) -> None:
+    def __init__(self, size: int, masks: bool = False, samples: int | None = None, threads: int = 1) -> None:
         if samples not in (None, LANES):
             raise InputError(f"The fast engine always takes {LANES} samples a pixel. Leave the number of samples out.")
         super().__init__(int(size), bool(masks), samples, threads)
@@ -58,10 +47,7 @@ class FastEngine(Engine):
         widest = self.size + 2
         self._layers = new_layers(max(_STRIP_PIXELS, 3 * widest))
         capacity = 2 * widest * fragments.MOST_IN_A_PIXEL
-        self._fragments, self._sharing = (
-            fragments.new_fragments(capacity),
-            new_sharing(capacity, widest // 2 + 1),
-        )
+        self._fragments, self._sharing = (fragments.new_fragments(capacity), new_sharing(capacity, widest // 2 + 1))
         self._openings = new_openings(blocks_for(capacity), self._quality.axes)
         self._set_up_table = raster.set_up_table()
         self._knots = new_knots(self.size, self._quality.floor_step)
@@ -93,16 +79,7 @@ class FastEngine(Engine):
             film = new_film(window, self.masks)
             if triangles is not None and window.width and window.height:
                 self._draw_object(baked, triangles, window, view.object_to_world, lighting, film)
-            develop(
-                self._knots,
-                self._quality.floor_step,
-                film,
-                rows,
-                tone_curve(),
-                self._line,
-                pixels,
-                mask,
-            )
+            develop(self._knots, self._quality.floor_step, film, rows, tone_curve(), self._line, pixels, mask)
         cropped_mask = np.ascontiguousarray(mask[:, : self.size]) if self.masks else None
         return Frame(np.ascontiguousarray(pixels[:, : self.size]), cropped_mask)
 
@@ -129,14 +106,7 @@ class FastEngine(Engine):
         film: Film,
     ) -> None:
         camera, found = camera_for(self.size, window, object_to_world), self._fragments
-        find_visible_faces(
-            triangles,
-            camera,
-            window.width,
-            window.height,
-            self._layers,
-            self._set_up_table,
-        )
+        find_visible_faces(triangles, camera, window.width, window.height, self._layers, self._set_up_table)
         row = 0
         while row < window.height:
             count, row = fragments.list_fragments(self._layers, window.width, row, window.height, found)
@@ -160,15 +130,7 @@ def _view_of(latents: NDArray[np.float64], radius: float) -> scene.View:
 def _strips(frame: Window, size: int) -> list[tuple[tuple[int, int], Window]]:
     """Ranges of rows that make up the image, each with the part of `frame` whose samples reach it."""
     most_rows = max(_STRIP_PIXELS // max(frame.width, 1) - 2, 1)
-    cuts = [
-        0,
-        *range(
-            max(frame.top, 0) + most_rows,
-            min(frame.top + frame.height, size),
-            most_rows,
-        ),
-        size,
-    ]
+    cuts = [0, *range(max(frame.top, 0) + most_rows, min(frame.top + frame.height, size), most_rows), size]
     strips = []
     for start, end in itertools.pairwise(cuts):
         top, bottom = max(start - 1, frame.top), min(end + 1, frame.top + frame.height)
@@ -181,11 +143,4 @@ def _textured_triangle() -> Mesh:
     corners = (np.eye(3) / 2).astype(np.float32)
     material = Material(texture=np.zeros((2, 2, 3), np.uint8))
     faces = np.arange(3, dtype=np.int32)[None]
-    return Mesh(
-        corners,
-        faces,
-        corners[None],
-        corners[None, :, :2],
-        np.zeros(1, np.int32),
-        (material,),
-    )
+    return Mesh(corners, faces, corners[None], corners[None, :, :2], np.zeros(1, np.int32), (material,))

@@ -9,21 +9,8 @@ from numpy.typing import NDArray
 from iebench.render import scene
 from iebench.render.engines.fast.depth_maps import DepthMaps
 from iebench.render.engines.fast.directions import Daylight
-from iebench.render.engines.fast.lanes import (
-    LANES,
-    bits,
-    floats,
-    lane_numbers,
-    total,
-    where,
-)
-from iebench.render.engines.fast.memory import (
-    FloatArray,
-    IntArray,
-    aligned,
-    load,
-    store,
-)
+from iebench.render.engines.fast.lanes import LANES, bits, floats, lane_numbers, total, where
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, load, store
 from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.vectors import bilinear
 from iebench.render.jit import kernel
@@ -88,12 +75,7 @@ class FloorShader:
         x, y, z = object_to_world[:3, 3].tolist()
         half_width = 2 + radius
         spacing = 2 * half_width / (GRID_POINTS - 1)
-        self.shade = FloorShade(
-            aligned((3, GRID_POINTS, GRID_POINTS)),
-            x - half_width,
-            y - half_width,
-            spacing,
-        )
+        self.shade = FloorShade(aligned((3, GRID_POINTS, GRID_POINTS)), x - half_width, y - half_width, spacing)
         self._daylight, self._height = daylight, z - scene.FLOOR_HEIGHT
         self._above_floor = min(max(0.5 + self._height / radius, 0.0), 1.0)
 
@@ -110,14 +92,7 @@ class FloorShader:
         self._add(silhouettes, axes, gained * (np.abs(z) * (2 * math.pi / len(axes)))[:, None])
 
     def _add(self, silhouettes: Silhouettes, axes: IntArray, irradiance: FloatArray) -> None:
-        _project(
-            silhouettes,
-            self._daylight.frames,
-            axes,
-            irradiance * self._above_floor,
-            self._height,
-            self.shade,
-        )
+        _project(silhouettes, self._daylight.frames, axes, irradiance * self._above_floor, self._height, self.shade)
 
 
 @kernel
@@ -150,16 +125,8 @@ def _project(
                 v = offset * (shade.spacing * frame[1, 0]) + (y * frame[1, 1] - height * frame[1, 2])
                 inside = (u * u + v * v < half_width * half_width) & (abs(offset) < middle)
                 if bits(inside):
-                    hidden = bilinear(
-                        cover,
-                        u * (centre / half_width) + centre,
-                        v * (centre / half_width) + centre,
-                    )
+                    hidden = bilinear(cover, u * (centre / half_width) + centre, v * (centre / half_width) + centre)
                     hidden = where(inside, hidden, 0.0)
                     for channel in range(3):
                         at = channel, row, column
-                        store(
-                            shade.change,
-                            at,
-                            load(shade.change, at) + hidden * irradiance[i, channel],
-                        )
+                        store(shade.change, at, load(shade.change, at) + hidden * irradiance[i, channel])

@@ -50,15 +50,7 @@ class Fragments(NamedTuple):
 
 def new_fragments(capacity: int) -> Fragments:
     columns, rows, samples, faces, materials = np.zeros((5, capacity + LANES), np.int32)
-    return Fragments(
-        columns,
-        rows,
-        samples,
-        faces,
-        materials,
-        fields.new_points(capacity),
-        _centroids(),
-    )
+    return Fragments(columns, rows, samples, faces, materials, fields.new_points(capacity), _centroids())
 
 
 @kernel
@@ -74,11 +66,7 @@ def list_fragments(layers: Layers, width: int, row: int, height: int, fragments:
                 faces = load(layers.faces, (layer, pixel))
                 pending = bits(faces > NO_FACE)
                 while pending:
-                    face = layers.faces[
-                        np.uint64(layer),
-                        np.uint64(pixel),
-                        np.uint64(lowest_bit(pending)),
-                    ]
+                    face = layers.faces[np.uint64(layer), np.uint64(pixel), np.uint64(lowest_bit(pending))]
                     samples, at = bits(faces == face), np.uint64(count)
                     pending &= ~samples
                     fragments.columns[at], fragments.rows[at] = column, row
@@ -92,26 +80,16 @@ def list_fragments(layers: Layers, width: int, row: int, height: int, fragments:
 
 @kernel
 def locate_fragments(
-    geometry: Geometry,
-    material_table: FloatArray,
-    camera: Camera,
-    fragments: Fragments,
-    count: int,
+    geometry: Geometry, material_table: FloatArray, camera: Camera, fragments: Fragments, count: int
 ) -> None:
     """Meet each fragment's face with the ray through its centre, and turn the face's normals towards the camera."""
     for first in range(0, count, LANES):
-        faces, centroid = (
-            load(fragments.faces, first),
-            3 * load(fragments.samples, first),
-        )
+        faces, centroid = (load(fragments.faces, first), 3 * load(fragments.samples, first))
         x = floats(load(fragments.columns, first)) + gather(fragments.centroids, centroid)
         y = floats(load(fragments.rows, first) * LANES) + gather(fragments.centroids, centroid + 1)
         ray = ray_through(camera, x, y)
         corner, first_edge, second_edge = corner_and_edges(geometry, faces)
-        facing, sweep = (
-            cross(first_edge, second_edge),
-            cross(minus(camera.eye, corner), ray),
-        )
+        facing, sweep = (cross(first_edge, second_edge), cross(minus(camera.eye, corner), ray))
         approach = dot(facing, ray)
         u = clamp(-dot(sweep, second_edge) / approach, 0.0, 1.0)
         v = clamp(dot(sweep, first_edge) / approach, 0.0, 1.0 - u)
@@ -120,19 +98,11 @@ def locate_fragments(
         normal = plus_scaled(normal, gather3(geometry.normals, 9 * faces + 6), v)
         facing, side = normalised(facing), where(approach > 0.0, -1.0, 1.0)
         normal = where3(dot(normal, normal) > 1e-12, normal, facing)
-        block, position = (
-            first // LANES,
-            plus_scaled(plus_scaled(corner, first_edge, u), second_edge, v),
-        )
+        block, position = (first // LANES, plus_scaled(plus_scaled(corner, first_edge, u), second_edge, v))
         store3(fragments.points, block, fields.POSITION, position)
         store3(fragments.points, block, fields.FACING, scaled(facing, side))
         store3(fragments.points, block, fields.NORMAL, scaled(normalised(normal), side))
-        store3(
-            fragments.points,
-            block,
-            fields.TO_VIEWER,
-            normalised(minus(camera.eye, position)),
-        )
+        store3(fragments.points, block, fields.TO_VIEWER, normalised(minus(camera.eye, position)))
         materials = gather(geometry.face_materials, faces)
         store(fragments.materials, first, materials)
         fields.store_material(fragments.points, block, material_table, materials)

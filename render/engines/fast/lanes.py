@@ -31,19 +31,11 @@ class LanesType(types.Type):
 
     @property
     def llvm(self) -> Any:
-        elements = {
-            types.float32: ir.FloatType(),
-            types.int32: INT32,
-            types.boolean: ir.IntType(1),
-        }
+        elements = {types.float32: ir.FloatType(), types.int32: INT32, types.boolean: ir.IntType(1)}
         return ir.VectorType(elements[self.element], LANES)
 
 
-FLOATS, INTS, MASK = (
-    LanesType(types.float32),
-    LanesType(types.int32),
-    LanesType(types.boolean),
-)
+FLOATS, INTS, MASK = (LanesType(types.float32), LanesType(types.int32), LanesType(types.boolean))
 extending.register_model(LanesType)(lambda manager, kind: extending.models.PrimitiveModel(manager, kind, kind.llvm))
 
 
@@ -55,11 +47,7 @@ def convert(context: Any, builder: Any, value: Any, source: Any, target: LanesTy
         return builder.sitofp(value, target.llvm)
     if source == FLOATS:
         return builder.fptosi(value, target.llvm)
-    single = builder.insert_element(
-        target.llvm(None),
-        context.cast(builder, value, source, target.element),
-        INT32(0),
-    )
+    single = builder.insert_element(target.llvm(None), context.cast(builder, value, source, target.element), INT32(0))
     return builder.shuffle_vector(single, single, INTS.llvm(None))
 
 
@@ -90,11 +78,7 @@ def _define_operator(function: Any, emit: Callable[..., Any], result: LanesType 
         return emit(builder, *_unified(context, builder, signature.args, values))
 
     extending.type_callable(function)(lambda context: typer)
-    for kinds in (
-        (LanesType, LanesType),
-        (LanesType, types.Number),
-        (types.Number, LanesType),
-    ):
+    for kinds in ((LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)):
         extending.lower_builtin(function, *kinds)(lower)
 
 
@@ -107,11 +91,7 @@ def _define_arithmetic(name: str, on_floats: str, on_ints: str) -> None:
 
 
 def _define_comparison(name: str, symbol: str) -> None:
-    _define_operator(
-        getattr(operator, name),
-        lambda builder, a, b: _compare(builder, symbol, a, b),
-        MASK,
-    )
+    _define_operator(getattr(operator, name), lambda builder, a, b: _compare(builder, symbol, a, b), MASK)
 
 
 def _define_unary(function: Any, kind: LanesType, emit: Callable[..., Any]) -> None:
@@ -127,13 +107,7 @@ _define_arithmetic("and", "", "and_")
 _define_arithmetic("or", "", "or_")
 _define_arithmetic("lshift", "", "shl")
 _define_arithmetic("rshift", "", "lshr")
-for _name, _symbol in {
-    "lt": "<",
-    "le": "<=",
-    "gt": ">",
-    "ge": ">=",
-    "eq": "==",
-}.items():
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
     _define_comparison(_name, _symbol)
 _define_unary(operator.neg, FLOATS, lambda builder, x: builder.fneg(x))
 _define_unary(operator.invert, MASK, lambda builder, x: builder.xor(x, MASK.llvm([1] * LANES)))
@@ -253,10 +227,7 @@ def largest(_: Any, value: Any) -> Any:
 
 @primitive
 def lane(_: Any, value: Any, number: Any) -> Any:
-    return _emit(
-        value.element(value, types.int64),
-        lambda builder, x, i: builder.extract_element(x, i),
-    )
+    return _emit(value.element(value, types.int64), lambda builder, x, i: builder.extract_element(x, i))
 
 
 @primitive
@@ -276,10 +247,7 @@ def permute(_: Any, value: Any, numbers: Any) -> Any:
 @primitive
 def bits(_: Any, mask: Any) -> Any:
     """The mask as a number whose bit i is lane i; so it is true if any lane is."""
-    return _emit(
-        types.int64(MASK),
-        lambda builder, x: builder.zext(builder.bitcast(x, ir.IntType(8)), ir.IntType(64)),
-    )
+    return _emit(types.int64(MASK), lambda builder, x: builder.zext(builder.bitcast(x, ir.IntType(8)), ir.IntType(64)))
 
 
 @primitive
@@ -291,7 +259,4 @@ def from_bits(_: Any, number: Any) -> Any:
 def lowest_bit(_: Any, number: Any) -> Any:
     zero_is_undefined = ir.IntType(1)(1)
     signature = types.int64(types.int64)
-    return _emit(
-        signature,
-        lambda builder, x: call_llvm(builder, "cttz.i64", x.type, x, zero_is_undefined),
-    )
+    return _emit(signature, lambda builder, x: call_llvm(builder, "cttz.i64", x.type, x, zero_is_undefined))

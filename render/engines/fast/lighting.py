@@ -11,12 +11,7 @@ from iebench.render.engines.fast.bounce import add_bounced_light, solve_radiosit
 from iebench.render.engines.fast.brdf import lobe_table
 from iebench.render.engines.fast.develop import tone_curve
 from iebench.render.engines.fast.directions import daylight
-from iebench.render.engines.fast.floor import (
-    Floor,
-    floor_seen_by_object,
-    light_floor,
-    probe_directions,
-)
+from iebench.render.engines.fast.floor import Floor, floor_seen_by_object, light_floor, probe_directions
 from iebench.render.engines.fast.floor_shade import FloorShader
 from iebench.render.engines.fast.fragments import Fragments
 from iebench.render.engines.fast.memory import FloatArray, blocks_for
@@ -37,10 +32,7 @@ class Lighting:
         self._daylight = daylight(quality.axes, quality.coarse_axes, rotation)
 
         world_to_object = np.empty((3, 4), np.float32)
-        world_to_object[:, :3], world_to_object[:, 3] = (
-            rotation.T,
-            -view.object_to_world[:3, 3] @ rotation,
-        )
+        world_to_object[:, :3], world_to_object[:, 3] = (rotation.T, -view.object_to_world[:3, 3] @ rotation)
         lamp = (view.spot_position - view.object_to_world[:3, 3]) @ rotation
         aim = view.spot_position @ rotation / -scene.SPOT_DISTANCE
         shadow = draw_shadow_map(baked.triangles, baked.radius, lamp, aim, quality)
@@ -53,14 +45,7 @@ class Lighting:
         self._floor_radiance = np.empty((quality.coarse_axes, 3), np.float32)
         probes = (view.object_to_world @ baked.probes).astype(np.float32)[None]
         jitter = probe_directions(quality.coarse_axes)
-        floor_seen_by_object(
-            self._floor,
-            self._spot,
-            self._daylight.frames,
-            probes,
-            jitter,
-            self._floor_radiance,
-        )
+        floor_seen_by_object(self._floor, self._spot, self._daylight.frames, probes, jitter, self._floor_radiance)
 
         points = baked.patches.points
         self._add_surroundings(points, len(points), baked.patch_openings)
@@ -69,21 +54,12 @@ class Lighting:
         shader.add_glow(baked.coarse_silhouettes, baked.radiosity.outward)
 
     def light(self, fragments: Fragments, count: int, sharing: Sharing, openings: Openings) -> None:
-        baked, points, blocks = (
-            self._baked,
-            sharing.points,
-            share_points(fragments, count, sharing),
-        )
+        baked, points, blocks = (self._baked, sharing.points, share_points(fragments, count, sharing))
         find_openings(points, blocks, baked.depth_maps, self._daylight.axes_in_use, openings)
         self._add_surroundings(points, blocks, openings)
         add_bounced_light(points, blocks, baked.patches.grid, baked.radiosity.seen_at_sites)
         hand_out_light(sharing, fragments, blocks_for(count))
-        add_spot_light(
-            fragments.points,
-            blocks_for(count),
-            self._spot,
-            taps(self._quality.shadow_taps),
-        )
+        add_spot_light(fragments.points, blocks_for(count), self._spot, taps(self._quality.shadow_taps))
 
     def light_floor(self, rays: FloatArray, knots: FloatArray) -> None:
         light_floor(self._floor, self._spot, rays, self._quality.floor_step, tone_curve(), knots)

@@ -5,47 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iebench.render.engines.fast.lanes import (
-    LANES,
-    Floats,
-    floats,
-    floor,
-    lane_numbers,
-    sqrt,
-    total,
-)
+from iebench.render.engines.fast.lanes import LANES, Floats, floats, floor, lane_numbers, sqrt, total
 from iebench.render.engines.fast.memory import FloatArray, for_kernels
-from iebench.render.engines.fast.textures import (
-    Textures,
-    pack_textures,
-    texture_colour,
-    texture_opacity,
-)
+from iebench.render.engines.fast.textures import Textures, pack_textures, texture_colour, texture_opacity
 from iebench.render.engines.fast.triangles import Geometry
-from iebench.render.engines.fast.vectors import (
-    Triple,
-    affine,
-    cross,
-    dot,
-    minus,
-    plus_scaled,
-    row3,
-    scaled,
-)
+from iebench.render.engines.fast.vectors import Triple, affine, cross, dot, minus, plus_scaled, row3, scaled
 from iebench.render.jit import kernel, kernel_part
 from iebench.render.mesh import Mesh
 
 # Columns of the table. A material without a texture has -1 for that texture's first mip level.
-(
-    _COLOUR,
-    _EMISSION,
-    ROUGHNESS,
-    SPECULAR,
-    METALLIC,
-    _OPACITY,
-    _COLOUR_LEVEL,
-    _OPACITY_LEVEL,
-) = 0, 3, 6, 7, 8, 9, 10, 11
+(_COLOUR, _EMISSION, ROUGHNESS, SPECULAR, METALLIC, _OPACITY, _COLOUR_LEVEL, _OPACITY_LEVEL) = 0, 3, 6, 7, 8, 9, 10, 11
 
 
 class Materials(NamedTuple):
@@ -89,10 +58,7 @@ def _map_faces(geometry: Geometry, uvs: FloatArray, materials: Materials, opacit
     sideways -= floor(sideways)
     for face in range(len(uvs)):
         origin = _corner(geometry, face, 0)
-        first, second = (
-            minus(_corner(geometry, face, 1), origin),
-            minus(_corner(geometry, face, 2), origin),
-        )
+        first, second = (minus(_corner(geometry, face, 1), origin), minus(_corner(geometry, face, 2), origin))
         normal = cross(first, second)
         squared = dot(normal, normal) + 1e-30
         uv, uv_map = uvs[face], materials.uv_maps[face]
@@ -105,11 +71,7 @@ def _map_faces(geometry: Geometry, uvs: FloatArray, materials: Materials, opacit
         uv_map[0, 4] = math.sqrt(abs(uv_area) / math.sqrt(squared))
         material = geometry.face_materials[face]
         if materials.table[material, _OPACITY_LEVEL] >= 0:
-            spread = plus_scaled(
-                plus_scaled(origin, first, outward * (1.0 - sideways)),
-                second,
-                outward * sideways,
-            )
+            spread = plus_scaled(plus_scaled(origin, first, outward * (1.0 - sideways)), second, outward * sideways)
             mean = total(opacity_at(materials, material, face, spread, squared**0.25 / 4)) / LANES
             opacity[face] = min(mean, 0.999)
 

@@ -9,14 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from iebench.render.engines.fast.lanes import (
-    FLOATS,
-    INT32,
-    INTS,
-    LANES,
-    convert,
-    primitive,
-)
+from iebench.render.engines.fast.lanes import FLOATS, INT32, INTS, LANES, convert, primitive
 
 FloatArray: TypeAlias = NDArray[np.float32]
 IntArray: TypeAlias = NDArray[np.int32]
@@ -88,11 +81,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         lanes = builder.trunc(convert(context, builder, values[2], value, kind), _stored(context, array))
-        builder.store(
-            lanes,
-            _address(context, builder, signature.args, values, lanes.type),
-            align=2,
-        )
+        builder.store(lanes, _address(context, builder, signature.args, values, lanes.type), align=2)
 
     return types.none(array, index, value), lower
 
@@ -102,11 +91,7 @@ def _store_bytes(array: Any, index: Any, count: int) -> Any:
         every_byte = builder.bitcast(values[2], ir.VectorType(ir.IntType(8), 4 * LANES))
         picks = [4 * lane + byte for lane in range(LANES) for byte in range(count)]
         packed = builder.shuffle_vector(every_byte, every_byte, ir.VectorType(INT32, len(picks))(picks))
-        builder.store(
-            packed,
-            _address(context, builder, signature.args, values, packed.type),
-            align=1,
-        )
+        builder.store(packed, _address(context, builder, signature.args, values, packed.type), align=1)
 
     return types.none(array, index, INTS), lower
 

@@ -7,25 +7,9 @@ import numpy as np
 
 from iebench.render.engines.fast import points as fields
 from iebench.render.engines.fast.crossings import OPENNESS, Crossings
-from iebench.render.engines.fast.lanes import (
-    LANES,
-    Floats,
-    Ints,
-    floats,
-    ints,
-    lane,
-    maximum,
-    sqrt,
-    where,
-)
+from iebench.render.engines.fast.lanes import LANES, Floats, Ints, floats, ints, lane, maximum, sqrt, where
 from iebench.render.engines.fast.materials import Materials, colour_at, emission_of
-from iebench.render.engines.fast.memory import (
-    FloatArray,
-    IntArray,
-    aligned,
-    blocks_for,
-    load,
-)
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, load
 from iebench.render.engines.fast.points import FACING, POSITION
 from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.triangles import Geometry
@@ -89,11 +73,7 @@ class Patches(NamedTuple):
 
 
 def bake_patches(
-    geometry: Geometry,
-    materials: Materials,
-    crossings: Crossings,
-    crossing_area: float,
-    quality: Quality,
+    geometry: Geometry, materials: Materials, crossings: Crossings, crossing_area: float, quality: Quality
 ) -> Patches:
     exposed_area = crossing_area * np.count_nonzero(crossings.records[:, OPENNESS:] > 0)
     grid, cell = _empty_grid(geometry.vertices, math.sqrt(1.5 * exposed_area / quality.patches))
@@ -112,10 +92,7 @@ def bake_patches(
 
     members = Samples(np.zeros((count, 1), np.int32), np.zeros(count, np.int32))
     links = Samples(np.zeros((count, quality.links), np.int32), np.zeros(count, np.int32))
-    outermost = Samples(
-        np.zeros((2 * quality.axes, _OUTER_SAMPLES), np.int32),
-        np.zeros(2 * quality.axes, np.int32),
-    )
+    outermost = Samples(np.zeros((2 * quality.axes, _OUTER_SAMPLES), np.int32), np.zeros(2 * quality.axes, np.int32))
     _link(crossings, owners, members, links, outermost)
     linked = np.flatnonzero(links.counts).astype(np.int32)
     patches = Patches(
@@ -159,11 +136,7 @@ def facing_bin(facing: Triple) -> Ints:
 def grid_coordinates(grid: Grid, position: Triple) -> tuple[Floats, Floats, Floats]:
     x, y, z = transformed(grid.from_object, position)
     shape = grid.sites.shape
-    return (
-        clamp(x, 0.0, shape[1] - 1.01),
-        clamp(y, 0.0, shape[2] - 1.01),
-        clamp(z, 0.0, shape[3] - 1.01),
-    )
+    return (clamp(x, 0.0, shape[1] - 1.01), clamp(y, 0.0, shape[2] - 1.01), clamp(z, 0.0, shape[3] - 1.01))
 
 
 @kernel_part
@@ -189,10 +162,7 @@ def _place(crossings: Crossings, grid: Grid, places: IntArray) -> None:
             cells = ((bins * size_x + ints(x + 0.5)) * size_y + ints(y + 0.5)) * size_z + ints(z + 0.5)
             place = cells * DEGREES + ints(degree_of(load(records, (first // LANES, OPENNESS + side))) + 0.5)
             for crossing in range(first, min(first + LANES, len(places))):
-                other, openness = (
-                    _neighbour(crossings, crossing, side),
-                    read(records, crossing, OPENNESS + side),
-                )
+                other, openness = (_neighbour(crossings, crossing, side), read(records, crossing, OPENNESS + side))
                 if other < 0 or max(openness, read(records, other, OPENNESS + 1 - side)) > 0:
                     places[crossing, side] = lane(place, crossing - first)
             bins += 1 - 2 * (bins & 1)  # the opposite facing
@@ -217,24 +187,13 @@ def _fill_rows(samples: Samples) -> None:
 
 
 @kernel
-def _link(
-    crossings: Crossings,
-    owners: IntArray,
-    members: Samples,
-    links: Samples,
-    outermost: Samples,
-) -> None:
+def _link(crossings: Crossings, owners: IntArray, members: Samples, links: Samples, outermost: Samples) -> None:
     for crossing in range(len(owners)):
         for side in range(2):
             patch, other = owners[crossing, side], _neighbour(crossings, crossing, side)
             _offer(members, patch, 2 * crossing + side, chance(crossing, side))
             if other < 0:
-                _offer(
-                    outermost,
-                    2 * crossings.axes[crossing] + side,
-                    patch,
-                    chance(crossing, side + 2),
-                )
+                _offer(outermost, 2 * crossings.axes[crossing] + side, patch, chance(crossing, side + 2))
             elif patch:
                 _offer(links, patch, owners[other, 1 - side], chance(crossing, side + 2))
     _fill_rows(links)
@@ -254,35 +213,17 @@ def _describe(
     points = patches.points
     for patch in range(1, len(patches.slots)):
         crossing, side = chosen[patch] >> 1, chosen[patch] & 1
-        face, (x, y, z) = (
-            crossings.faces[crossing],
-            read3(crossings.records, crossing, POSITION),
-        )
+        face, (x, y, z) = (crossings.faces[crossing], read3(crossings.records, crossing, POSITION))
         material = patch_materials[patch] = geometry.face_materials[face]
         write3(points, patch, fields.POSITION, (x, y, z))
-        write3(
-            points,
-            patch,
-            fields.FACING,
-            scaled(read3(crossings.records, crossing, FACING), 1.0 - 2 * side),
-        )
+        write3(points, patch, fields.FACING, scaled(read3(crossings.records, crossing, FACING), 1.0 - 2 * side))
         colour = colour_at(materials, material, face, (floats(x), floats(y), floats(z)), cell)
-        write3(
-            patches.colours,
-            patch,
-            0,
-            (lane(colour[0], 0), lane(colour[1], 0), lane(colour[2], 0)),
-        )
+        write3(patches.colours, patch, 0, (lane(colour[0], 0), lane(colour[1], 0), lane(colour[2], 0)))
         write3(patches.colours, patch, EMISSION, emission_of(materials, material))
     for block in range(len(points)):
         facing = load3(points, block, fields.FACING)
         store3(points, block, fields.NORMAL, facing)
         # A patch is seen from all sides: shade it for a viewer at the mean angle, 48 degrees off its normal.
         sideways = normalised(cross(facing, (0.36, 0.48, 0.8)))
-        store3(
-            points,
-            block,
-            fields.TO_VIEWER,
-            plus_scaled(scaled(facing, 0.667), sideways, 0.745),
-        )
+        store3(points, block, fields.TO_VIEWER, plus_scaled(scaled(facing, 0.667), sideways, 0.745))
         fields.store_material(points, block, materials.table, load(patch_materials, block * LANES))

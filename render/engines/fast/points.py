@@ -5,14 +5,7 @@ Vectors and colours take three fields. All shading is in the object's frame, so 
 
 from iebench.render.engines.fast import materials as material_table
 from iebench.render.engines.fast.lanes import LANES, Ints, floats
-from iebench.render.engines.fast.memory import (
-    FloatArray,
-    aligned,
-    blocks_for,
-    gather,
-    load,
-    store,
-)
+from iebench.render.engines.fast.memory import FloatArray, aligned, blocks_for, gather, load, store
 from iebench.render.engines.fast.vectors import Triple, load3, read, read3
 from iebench.render.jit import kernel_part
 
@@ -55,32 +48,14 @@ def store_material(points: FloatArray, block: int, table: FloatArray, material: 
 
 @kernel_part
 def light_of_block(points: FloatArray, block: int) -> Light:
-    lobes = (
-        load(points, (block, LOBE_LOSS)),
-        load(points, (block, LOBE_GLOSS)),
-        load(points, (block, METALLIC)),
-    )
-    return (
-        load3(points, block, DIRECT),
-        load3(points, block, GLOSS),
-        load3(points, block, BOUNCED),
-        lobes,
-    )
+    lobes = (load(points, (block, LOBE_LOSS)), load(points, (block, LOBE_GLOSS)), load(points, (block, METALLIC)))
+    return (load3(points, block, DIRECT), load3(points, block, GLOSS), load3(points, block, BOUNCED), lobes)
 
 
 @kernel_part
 def light_of_point(points: FloatArray, point: int) -> Light:
-    lobes = (
-        read(points, point, LOBE_LOSS),
-        read(points, point, LOBE_GLOSS),
-        read(points, point, METALLIC),
-    )
-    return (
-        read3(points, point, DIRECT),
-        read3(points, point, GLOSS),
-        read3(points, point, BOUNCED),
-        lobes,
-    )
+    lobes = (read(points, point, LOBE_LOSS), read(points, point, LOBE_GLOSS), read(points, point, METALLIC))
+    return (read3(points, point, DIRECT), read3(points, point, GLOSS), read3(points, point, BOUNCED), lobes)
 
 
 @kernel_part
@@ -89,11 +64,7 @@ def bounce_reflectance(light: Light, colour: Triple) -> Triple:
     loss, gloss, metallic = light[3]
     brightness = colour[0] + colour[1] + colour[2]
     kept = (1.0 - floats(metallic)) * brightness / (brightness + loss)
-    return (
-        kept * (colour[0] + gloss),
-        kept * (colour[1] + gloss),
-        kept * (colour[2] + gloss),
-    )
+    return (kept * (colour[0] + gloss), kept * (colour[1] + gloss), kept * (colour[2] + gloss))
 
 
 @kernel_part

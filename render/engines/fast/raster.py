@@ -29,31 +29,13 @@ from iebench.render.engines.fast.lanes import (
     where,
 )
 from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, store
-from iebench.render.engines.fast.vectors import (
-    Triple,
-    affine,
-    chance,
-    load3,
-    minus,
-    scaled,
-    transformed,
-    where3,
-)
+from iebench.render.engines.fast.vectors import Triple, affine, chance, load3, minus, scaled, transformed, where3
 from iebench.render.jit import kernel, kernel_part
 
 Span: TypeAlias = tuple[Any, ...]
 
 # Rows of the set-up table. The corners are sorted from the top of the target to its bottom.
-(
-    _TOP_X,
-    _TOP_Y,
-    _MIDDLE_X,
-    _MIDDLE_Y,
-    _BOTTOM_Y,
-    _LONG_SLOPE,
-    _UPPER_SLOPE,
-    _LOWER_SLOPE,
-) = range(8)
+(_TOP_X, _TOP_Y, _MIDDLE_X, _MIDDLE_Y, _BOTTOM_Y, _LONG_SLOPE, _UPPER_SLOPE, _LOWER_SLOPE) = range(8)
 _TOP_Z, _Z_PER_X, _Z_PER_Y, _FIRST_BAND, _LAST_BAND = range(8, 13)
 
 
@@ -84,31 +66,17 @@ def _top_first(a: Triple, b: Triple) -> tuple[Triple, Triple]:
 
 
 @kernel_part
-def _set_up(
-    corners: FloatArray,
-    block: int,
-    projection: FloatArray,
-    width: int,
-    bands: int,
-    table: FloatArray,
-) -> int:
+def _set_up(corners: FloatArray, block: int, projection: FloatArray, width: int, bands: int, table: FloatArray) -> int:
     """Project eight triangles and put their edges in `table`. Returns a bit for each that may cover a sample."""
     top, middle = _top_first(
-        project(projection, load3(corners, block, 0)),
-        project(projection, load3(corners, block, 3)),
+        project(projection, load3(corners, block, 0)), project(projection, load3(corners, block, 3))
     )
     middle, bottom = _top_first(middle, project(projection, load3(corners, block, 6)))
     top, middle = _top_first(top, middle)
     upper, long = minus(middle, top), minus(bottom, top)
     area = upper[0] * long[1] - long[0] * upper[1]
-    first_row, end_row = (
-        maximum(ceil(top[1]), 0.0),
-        minimum(ceil(bottom[1]), bands * LANES),
-    )
-    left, right = (
-        minimum(top[0], minimum(middle[0], bottom[0])),
-        maximum(top[0], maximum(middle[0], bottom[0])),
-    )
+    first_row, end_row = (maximum(ceil(top[1]), 0.0), minimum(ceil(bottom[1]), bands * LANES))
+    left, right = (minimum(top[0], minimum(middle[0], bottom[0])), maximum(top[0], maximum(middle[0], bottom[0])))
     drawn = bits((first_row < end_row) & (abs(area) > 1e-7) & (right > 0.0) & (left < width))
     if drawn:
         store(table, _TOP_X, top[0])
@@ -118,11 +86,7 @@ def _set_up(
         store(table, _BOTTOM_Y, bottom[1])
         store(table, _LONG_SLOPE, long[0] / maximum(long[1], 1e-6))
         store(table, _UPPER_SLOPE, upper[0] / maximum(upper[1], 1e-6))
-        store(
-            table,
-            _LOWER_SLOPE,
-            (bottom[0] - middle[0]) / maximum(bottom[1] - middle[1], 1e-6),
-        )
+        store(table, _LOWER_SLOPE, (bottom[0] - middle[0]) / maximum(bottom[1] - middle[1], 1e-6))
         store(table, _TOP_Z, top[2])
         per_area = 1.0 / area
         store(table, _Z_PER_X, (upper[2] * long[1] - long[2] * upper[1]) * per_area)
@@ -143,21 +107,13 @@ def _span_in_band(table: FloatArray, triangle: int, band: int, shift: Floats, wi
     below_top, below_middle = y - table[_TOP_Y, t], y - table[_MIDDLE_Y, t]
     long_edge = table[_TOP_X, t] + table[_LONG_SLOPE, t] * below_top
     upper_edge = table[_TOP_X, t] + table[_UPPER_SLOPE, t] * below_top
-    short_edge = where(
-        below_middle < 0.0,
-        upper_edge,
-        table[_MIDDLE_X, t] + table[_LOWER_SLOPE, t] * below_middle,
-    )
+    short_edge = where(below_middle < 0.0, upper_edge, table[_MIDDLE_X, t] + table[_LOWER_SLOPE, t] * below_middle)
     left = maximum(ceil(minimum(long_edge, short_edge) - shift), 0.0)
     right = minimum(ceil(maximum(long_edge, short_edge) - shift), width)
     covers = (below_top >= 0.0) & (y < table[_BOTTOM_Y, t]) & (left < right)
     left, right = where(covers, left, width), where(covers, right, 0.0)
     z = table[_TOP_Z, t] + table[_Z_PER_Y, t] * below_top
-    return (
-        int(smallest(left)),
-        int(largest(right)),
-        (left, right, z, table[_Z_PER_X, t], shift - table[_TOP_X, t]),
-    )
+    return (int(smallest(left)), int(largest(right)), (left, right, z, table[_Z_PER_X, t], shift - table[_TOP_X, t]))
 
 
 def rasteriser(plot: Callable[..., None]) -> Callable[..., None]:
@@ -165,12 +121,7 @@ def rasteriser(plot: Callable[..., None]) -> Callable[..., None]:
 
     @kernel_part
     def draw(
-        triangles: Triangles,
-        projection: FloatArray,
-        shape: tuple,
-        shift: Floats,
-        table: FloatArray,
-        target: Any,
+        triangles: Triangles, projection: FloatArray, shape: tuple, shift: Floats, table: FloatArray, target: Any
     ) -> None:
         bands, width = shape[:2]
         for block in range(len(triangles.corners)):
@@ -178,27 +129,13 @@ def rasteriser(plot: Callable[..., None]) -> Callable[..., None]:
             while pending:
                 triangle = lowest_bit(pending)
                 pending &= pending - 1
-                face, opacity = (
-                    triangles.faces[block, triangle],
-                    triangles.opacity[block, triangle],
-                )
-                for band in range(
-                    int(table[_FIRST_BAND, triangle]),
-                    int(table[_LAST_BAND, triangle]) + 1,
-                ):
+                face, opacity = (triangles.faces[block, triangle], triangles.opacity[block, triangle])
+                for band in range(int(table[_FIRST_BAND, triangle]), int(table[_LAST_BAND, triangle]) + 1):
                     start, end, (left, right, z, z_per_x, origin) = _span_in_band(table, triangle, band, shift, width)
                     for column in range(start, end):
                         x = floats(column)
                         inside = (left <= x) & (x < right)
-                        plot(
-                            target,
-                            band,
-                            column,
-                            inside,
-                            z + z_per_x * (x + origin),
-                            face,
-                            opacity,
-                        )
+                        plot(target, band, column, inside, z + z_per_x * (x + origin), face, opacity)
 
     return draw
 
@@ -226,10 +163,5 @@ def projected_bounds(corners: FloatArray, projection: FloatArray) -> tuple[float
     for block in range(len(corners)):
         for corner in range(0, 9, 3):
             x, y, _ = project(projection, load3(corners, block, corner))
-            left, right, top, bottom = (
-                minimum(x, left),
-                maximum(x, right),
-                minimum(y, top),
-                maximum(y, bottom),
-            )
+            left, right, top, bottom = (minimum(x, left), maximum(x, right), minimum(y, top), maximum(y, bottom))
     return smallest(left), largest(right), smallest(top), largest(bottom)

@@ -10,25 +10,8 @@ from numpy.typing import NDArray
 from iebench.render import scene
 from iebench.render.engines.fast import raster
 from iebench.render.engines.fast.directions import disc_points
-from iebench.render.engines.fast.lanes import (
-    LANES,
-    Floats,
-    Mask,
-    bits,
-    floats,
-    floor,
-    largest,
-    maximum,
-    where,
-)
-from iebench.render.engines.fast.memory import (
-    FloatArray,
-    aligned,
-    blocks_for,
-    gather,
-    load,
-    store,
-)
+from iebench.render.engines.fast.lanes import LANES, Floats, Mask, bits, floats, floor, largest, maximum, where
+from iebench.render.engines.fast.memory import FloatArray, aligned, blocks_for, gather, load, store
 from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.triangles import in_front
 from iebench.render.engines.fast.vectors import Triple, clamp, dot, plus_scaled
@@ -63,11 +46,7 @@ def taps(count: int, with_centre: bool = False) -> FloatArray:
 
 
 def draw_shadow_map(
-    triangles: raster.Triangles,
-    radius: float,
-    lamp: NDArray[np.float64],
-    aim: NDArray[np.float64],
-    quality: Quality,
+    triangles: raster.Triangles, radius: float, lamp: NDArray[np.float64], aim: NDArray[np.float64], quality: Quality
 ) -> ShadowMap:
     """The map frames the object; or the spot's cone, if the object is so large or so near that this is narrower."""
     distance = math.hypot(*lamp)
@@ -86,41 +65,18 @@ def draw_shadow_map(
         nearest = _draw(drawn, projection, texels, raster.set_up_table())
     across, down, _ = map(tuple, (frame / focal).tolist())
     penumbra, lift = scene.SPOT_RADIUS * focal, _LIFT * 2 * radius / width
-    return ShadowMap(
-        texels,
-        projection,
-        across,
-        down,
-        nearest,
-        penumbra,
-        lift,
-        taps(quality.search_taps, True),
-    )
+    return ShadowMap(texels, projection, across, down, nearest, penumbra, lift, taps(quality.search_taps, True))
 
 
 def _frame(x: float, y: float, z: float) -> NDArray[np.float64]:
     """An orthonormal frame whose last row is given."""
     sign = math.copysign(1.0, z)
     a = -1 / (sign + z)
-    return np.array(
-        [
-            [1 + sign * x * x * a, sign * x * y * a, -sign * x],
-            [x * y * a, sign + y * y * a, -y],
-            [x, y, z],
-        ]
-    )
+    return np.array([[1 + sign * x * x * a, sign * x * y * a, -sign * x], [x * y * a, sign + y * y * a, -y], [x, y, z]])
 
 
 @kernel_part
-def _plot(
-    texels: FloatArray,
-    band: int,
-    column: int,
-    inside: Mask,
-    z: Floats,
-    face: int,
-    opacity: float,
-) -> None:
+def _plot(texels: FloatArray, band: int, column: int, inside: Mask, z: Floats, face: int, opacity: float) -> None:
     z = where(raster.screen_door(inside, band, column, face, opacity, 0), z, 0.0)
     store(texels, (band, column), maximum(z, load(texels, (band, column))))
 
@@ -129,12 +85,7 @@ _rasterise = raster.rasteriser(_plot)
 
 
 @kernel
-def _draw(
-    triangles: raster.Triangles,
-    projection: FloatArray,
-    texels: FloatArray,
-    table: FloatArray,
-) -> float:
+def _draw(triangles: raster.Triangles, projection: FloatArray, texels: FloatArray, table: FloatArray) -> float:
     """Returns the greatest value drawn."""
     _rasterise(triangles, projection, texels.shape, floats(0.0), table, texels)
     nearest = floats(0.0)
@@ -156,30 +107,15 @@ def _tap(shadow: ShadowMap, receiver: tuple, radius: Floats, pattern: FloatArray
 
 
 @kernel_part
-def unshadowed(
-    shadow: ShadowMap,
-    position: Triple,
-    facing: Triple,
-    clearance: Floats,
-    pattern: FloatArray,
-) -> Floats:
+def unshadowed(shadow: ShadowMap, position: Triple, facing: Triple, clearance: Floats, pattern: FloatArray) -> Floats:
     """The share of the spot's disc that a point sees. `clearance` is the spot's height above the point's plane."""
     x, y, nearness = raster.project(shadow.projection, plus_scaled(position, facing, shadow.lift))
-    reach, middle = (
-        maximum(shadow.penumbra * (shadow.nearest - nearness), 0.7),
-        shadow.texels.shape[1] / 2,
-    )
+    reach, middle = (maximum(shadow.penumbra * (shadow.nearest - nearness), 0.7), shadow.texels.shape[1] / 2)
     in_reach = (nearness > 0.0) & (maximum(abs(x - middle), abs(y - middle)) < middle + reach)
     if not bits(in_reach):
         return floats(1.0)
     tilt = -1.0 / clearance
-    receiver = (
-        x,
-        y,
-        nearness,
-        tilt * dot(facing, shadow.across),
-        tilt * dot(facing, shadow.down),
-    )
+    receiver = (x, y, nearness, tilt * dot(facing, shadow.across), tilt * dot(facing, shadow.down))
 
     blockers = gaps = floats(0.0)
     for tap in range(len(shadow.search_taps)):

@@ -44,13 +44,7 @@ class Sharing(NamedTuple):
 
 def new_sharing(capacity: int, width: int) -> Sharing:
     point_of_fragment, founders, earlier = np.zeros((3, capacity + LANES), np.int32)
-    return Sharing(
-        fields.new_points(capacity),
-        point_of_fragment,
-        founders,
-        earlier,
-        np.zeros(width, np.int32),
-    )
+    return Sharing(fields.new_points(capacity), point_of_fragment, founders, earlier, np.zeros(width, np.int32))
 
 
 @kernel
@@ -64,33 +58,18 @@ def share_points(fragments: Fragments, count: int, sharing: Sharing) -> int:
         if pair != fragments.rows[at] >> 1:
             pair, first_of_pair = fragments.rows[at] >> 1, used
         position, normal = read3(own, fragment, POSITION), read3(own, fragment, NORMAL)
-        weight, quad = (
-            fragments.centroids[np.uint32(fragments.samples[at]), 2],
-            np.uint32(fragments.columns[at] >> 1),
-        )
+        weight, quad = (fragments.centroids[np.uint32(fragments.samples[at]), 2], np.uint32(fragments.columns[at] >> 1))
         point = sharing.latest[quad]
         while point >= first_of_pair:
             founder = sharing.founders[np.uint32(point)]
-            facing, offset = (
-                read3(points, point, FACING),
-                minus(position, read3(points, point, POSITION)),
-            )
+            facing, offset = (read3(points, point, FACING), minus(position, read3(points, point, POSITION)))
             height = dot(facing, offset)
             alike = (dot(normal, read3(own, founder, NORMAL)) > _SAME_NORMAL) & (abs(height) < _SAME_PLANE)
             if alike & (fragments.materials[np.uint32(founder)] == fragments.materials[at]):
                 whole = read(points, point, _SAMPLES) + weight
-                mean = plus_scaled(
-                    read3(points, point, POSITION),
-                    plus_scaled(offset, facing, -height),
-                    weight / whole,
-                )
+                mean = plus_scaled(read3(points, point, POSITION), plus_scaled(offset, facing, -height), weight / whole)
                 write3(points, point, POSITION, mean)
-                write3(
-                    points,
-                    point,
-                    NORMAL,
-                    plus_scaled(read3(points, point, NORMAL), normal, weight),
-                )
+                write3(points, point, NORMAL, plus_scaled(read3(points, point, NORMAL), normal, weight))
                 write(points, point, _SAMPLES, whole)
                 break
             point = sharing.earlier[np.uint32(point)]
@@ -117,25 +96,11 @@ def share_points(fragments: Fragments, count: int, sharing: Sharing) -> int:
 
 @kernel
 def hand_out_light(sharing: Sharing, fragments: Fragments, blocks: int) -> None:
-    _copy_fields(
-        sharing.points,
-        sharing.point_of_fragment,
-        fields.DIRECT,
-        fields.BLOCKED,
-        fragments.points,
-        blocks,
-    )
+    _copy_fields(sharing.points, sharing.point_of_fragment, fields.DIRECT, fields.BLOCKED, fragments.points, blocks)
 
 
 @kernel_part
-def _copy_fields(
-    source: FloatArray,
-    records: IntArray,
-    first: int,
-    end: int,
-    target: FloatArray,
-    blocks: int,
-) -> None:
+def _copy_fields(source: FloatArray, records: IntArray, first: int, end: int, target: FloatArray, blocks: int) -> None:
     for block in range(blocks):
         record = load(records, block * LANES)
         offsets = (record >> 3) * (source.shape[1] * LANES) + (record & 7)

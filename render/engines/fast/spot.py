@@ -13,16 +13,7 @@ from iebench.render.engines.fast.directions import disc_points
 from iebench.render.engines.fast.lanes import Floats, bits, floats, maximum, sqrt, where
 from iebench.render.engines.fast.memory import FloatArray
 from iebench.render.engines.fast.shadows import ShadowMap, unshadowed
-from iebench.render.engines.fast.vectors import (
-    Triple,
-    bilinear,
-    dot,
-    load3,
-    minus,
-    plus_scaled,
-    scaled,
-    store3,
-)
+from iebench.render.engines.fast.vectors import Triple, bilinear, dot, load3, minus, plus_scaled, scaled, store3
 from iebench.render.jit import kernel, kernel_part
 
 _LARGEST_SINE, _SINE_STEPS = 0.4, 256
@@ -72,9 +63,7 @@ def spot_irradiance(spot: Spot, position: Triple, normal: Triple, facing: Triple
         return floats(0.0), to_spot, floats(0.0)
     nl = where(nl > _SETTING, nl, (nl + _SETTING) * (nl + _SETTING) * (0.25 / _SETTING))
     intensity = bilinear(
-        spot.cone,
-        sine * (_SINE_STEPS / _LARGEST_SINE),
-        nearness * (_NEARNESS_STEPS / _LARGEST_NEARNESS),
+        spot.cone, sine * (_SINE_STEPS / _LARGEST_SINE), nearness * (_NEARNESS_STEPS / _LARGEST_NEARNESS)
     )
     clearance = maximum(dot(facing, to_spot), _SETTING) / nearness
     irradiance = intensity * nearness * nearness * nl * unshadowed(spot.shadow, position, facing, clearance, taps)
@@ -84,26 +73,14 @@ def spot_irradiance(spot: Spot, position: Triple, normal: Triple, facing: Triple
 @kernel
 def add_spot_light(points: FloatArray, blocks: int, spot: Spot, taps: FloatArray) -> None:
     for block in range(blocks):
-        normal, facing = (
-            load3(points, block, fields.NORMAL),
-            load3(points, block, fields.FACING),
-        )
+        normal, facing = (load3(points, block, fields.NORMAL), load3(points, block, fields.FACING))
         irradiance, to_spot, nl = spot_irradiance(spot, load3(points, block, fields.POSITION), normal, facing, taps)
         if bits(irradiance > 0.0):
-            to_viewer, surface = (
-                load3(points, block, fields.TO_VIEWER),
-                load3(points, block, fields.ROUGHNESS),
-            )
+            to_viewer, surface = (load3(points, block, fields.TO_VIEWER), load3(points, block, fields.ROUGHNESS))
             nv, lv = dot(normal, to_viewer), dot(to_spot, to_viewer)
             diffuse = brdf.diffuse(nl, brdf.schlick(maximum(nv, 0.0)), lv, surface[0]) * (1.0 - surface[2]) / math.pi
             tinted, untinted = brdf.highlight(nl, nv, lv, surface, _SPOT_SPREAD)
-            _add(
-                points,
-                block,
-                fields.DIRECT,
-                spot.colour,
-                irradiance * (diffuse + tinted),
-            )
+            _add(points, block, fields.DIRECT, spot.colour, irradiance * (diffuse + tinted))
             _add(points, block, fields.GLOSS, spot.colour, irradiance * untinted)
 
 

@@ -54,21 +54,13 @@ def _mip_chain(image: NDArray[np.uint8], limit: int) -> list[NDArray[np.uint8]]:
     while mip.size > 4:
         if mip.size <= 4 * limit:
             chain.append(mip)
-        finer, mip = (
-            mip,
-            np.empty((max(len(mip) // 2, 1), max(mip.shape[1] // 2, 1), 4), np.uint8),
-        )
+        finer, mip = (mip, np.empty((max(len(mip) // 2, 1), max(mip.shape[1] // 2, 1), 4), np.uint8))
         _halve(finer, mip, _DECODE, _ENCODE)
     return [*chain, mip]
 
 
 @kernel
-def _halve(
-    fine: NDArray[np.uint8],
-    coarse: NDArray[np.uint8],
-    decode: IntArray,
-    encode: NDArray[np.uint8],
-) -> None:
+def _halve(fine: NDArray[np.uint8], coarse: NDArray[np.uint8], decode: IntArray, encode: NDArray[np.uint8]) -> None:
     """Average blocks of four texels, in linear light."""
     height, width = coarse.shape[:2]
     stride = fine.shape[1] / width
@@ -89,11 +81,7 @@ def _neighbours(coordinate: Floats, size: int) -> tuple[Ints, Ints, Floats]:
     """The two texels round a repeating coordinate, and the second one's share."""
     position = clamp(coordinate - floor(coordinate), 0.0, 1.0) * size + 0.5
     after = ints(position)
-    return (
-        where(after == 0, size, after) - 1,
-        where(after == size, 0, after),
-        position - floats(after),
-    )
+    return (where(after == 0, size, after) - 1, where(after == size, 0, after), position - floats(after))
 
 
 @kernel_part
@@ -107,13 +95,7 @@ def _look_up(textures: Textures, level: int, footprint: float, u: Floats, v: Flo
     top = levels[level, _START] + top * levels[level, _WIDTH]
     bottom = levels[level, _START] + bottom * levels[level, _WIDTH]
     upper = gather(textures.texels, top + left), gather(textures.texels, top + right)
-    return (
-        *upper,
-        gather(textures.texels, bottom + left),
-        gather(textures.texels, bottom + right),
-        across,
-        down,
-    )
+    return (*upper, gather(textures.texels, bottom + left), gather(textures.texels, bottom + right), across, down)
 
 
 @kernel_part
@@ -126,22 +108,14 @@ def _channel(found: tuple[Ints, ...], shift: int) -> Floats:
 @kernel_part
 def _decoded(x: Floats) -> Floats:
     """sRGB to linear, by a polynomial. Like Cycles, we interpolate first and decode afterwards."""
-    return where(
-        x < 0.04045,
-        x * (1 / 12.92),
-        (((-0.12205 * x + 0.53283) * x + 0.55873) * x + 0.02836) * x + 0.001061,
-    )
+    return where(x < 0.04045, x * (1 / 12.92), (((-0.12205 * x + 0.53283) * x + 0.55873) * x + 0.02836) * x + 0.001061)
 
 
 @kernel_part
 def texture_colour(textures: Textures, level: int, footprint: float, u: Floats, v: Floats) -> Triple:
     """`footprint` is the distance in UV units that one sample stands for."""
     found = _look_up(textures, level, footprint, u, v)
-    return (
-        _decoded(_channel(found, 0)),
-        _decoded(_channel(found, 8)),
-        _decoded(_channel(found, 16)),
-    )
+    return (_decoded(_channel(found, 0)), _decoded(_channel(found, 8)), _decoded(_channel(found, 16)))
 
 
 @kernel_part

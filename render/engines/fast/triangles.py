@@ -6,23 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iebench.render.engines.fast.lanes import LANES, Ints, floats, sqrt, total
-from iebench.render.engines.fast.memory import (
-    FloatArray,
-    IntArray,
-    aligned,
-    blocks_for,
-    for_kernels,
-    gather,
-)
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, for_kernels, gather
 from iebench.render.engines.fast.raster import Triangles
-from iebench.render.engines.fast.vectors import (
-    Triple,
-    cross,
-    dot,
-    gather3,
-    load3,
-    minus,
-)
+from iebench.render.engines.fast.vectors import Triple, cross, dot, gather3, load3, minus
 from iebench.render.jit import kernel, kernel_part
 from iebench.render.mesh import Mesh, MeshError
 
@@ -42,20 +28,8 @@ class Geometry(NamedTuple):
 def geometry_of(mesh: Mesh) -> Geometry:
     """The kernels do not check their indices, so whatever they rely on is checked here."""
     count = len(mesh.faces)
-    shapes = (
-        mesh.vertices.shape[1:],
-        mesh.faces.shape,
-        mesh.normals.shape,
-        mesh.uvs.shape,
-        mesh.face_materials.shape,
-    )
-    if count == 0 or shapes != (
-        (3,),
-        (count, 3),
-        (count, 3, 3),
-        (count, 3, 2),
-        (count,),
-    ):
+    shapes = (mesh.vertices.shape[1:], mesh.faces.shape, mesh.normals.shape, mesh.uvs.shape, mesh.face_materials.shape)
+    if count == 0 or shapes != ((3,), (count, 3), (count, 3, 3), (count, 3, 2), (count,)):
         raise MeshError("A mesh needs at least one face, and normals, UVs and a material for each.")
     for name, indices, limit in (
         ("vertex", mesh.faces, len(mesh.vertices)),
@@ -99,10 +73,7 @@ def surface_area(corners: FloatArray) -> float:
     area = floats(0.0)
     for block in range(len(corners)):
         first = load3(corners, block, 0)
-        normal = cross(
-            minus(load3(corners, block, 3), first),
-            minus(load3(corners, block, 6), first),
-        )
+        normal = cross(minus(load3(corners, block, 3), first), minus(load3(corners, block, 6), first))
         area += 0.5 * sqrt(dot(normal, normal))
     return total(area)
 
@@ -120,14 +91,8 @@ def in_front(triangles: Triangles, radius: float, distance: NDArray[np.floating]
         # Put first the corner that is alone on its side of the plane, and cut the two edges that leave it.
         alone = ((clearance[source] > 0) == (count == 1)).argmax(1)
         turned = source[:, None], (alone[:, None] + np.arange(3)) % 3
-        (a, b, c), (at_a, at_b, at_c) = (
-            corners[turned].swapaxes(0, 1),
-            clearance[turned].T[..., None],
-        )
-        on_ab, on_ac = (
-            a + (b - a) * at_a / (at_a - at_b),
-            a + (c - a) * at_a / (at_a - at_c),
-        )
+        (a, b, c), (at_a, at_b, at_c) = (corners[turned].swapaxes(0, 1), clearance[turned].T[..., None])
+        on_ab, on_ac = (a + (b - a) * at_a / (at_a - at_b), a + (c - a) * at_a / (at_a - at_c))
         for piece in [(a, on_ab, on_ac)] if count == 1 else [(on_ab, b, c), (on_ab, c, on_ac)]:
             pieces.append(np.stack(piece, axis=1))
             sources.append(source)
@@ -135,9 +100,4 @@ def in_front(triangles: Triangles, radius: float, distance: NDArray[np.floating]
     if len(kept) == 0:
         return None
     indices = np.arange(len(vertices), dtype=np.int32).reshape(-1, 3)
-    return pack(
-        vertices,
-        indices,
-        triangles.faces.ravel()[kept],
-        triangles.opacity.ravel()[kept],
-    )
+    return pack(vertices, indices, triangles.faces.ravel()[kept], triangles.opacity.ravel()[kept])

@@ -5,17 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from iebench.render.engines.fast.lanes import (
-    Floats,
-    Ints,
-    Mask,
-    floor,
-    ints,
-    maximum,
-    minimum,
-    sqrt,
-    where,
-)
+from iebench.render.engines.fast.lanes import Floats, Ints, Mask, floor, ints, maximum, minimum, sqrt, where
 from iebench.render.engines.fast.memory import FloatArray, gather, load, store
 from iebench.render.jit import kernel_part
 
@@ -34,11 +24,7 @@ def dot(a: Triple, b: Triple) -> Floats:
 
 @kernel_part
 def cross(a: Triple, b: Triple) -> Triple:
-    return (
-        a[1] * b[2] - a[2] * b[1],
-        a[2] * b[0] - a[0] * b[2],
-        a[0] * b[1] - a[1] * b[0],
-    )
+    return (a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])
 
 
 @kernel_part
@@ -90,11 +76,7 @@ def transformed(matrix: FloatArray, point: Triple) -> Triple:
 @kernel_part
 def load3(blocks: FloatArray, block: int, field: int) -> Triple:
     """Records are stored in blocks of eight, as (block, field, lane). Read three fields of a whole block."""
-    return (
-        load(blocks, (block, field)),
-        load(blocks, (block, field + 1)),
-        load(blocks, (block, field + 2)),
-    )
+    return (load(blocks, (block, field)), load(blocks, (block, field + 1)), load(blocks, (block, field + 2)))
 
 
 @kernel_part
@@ -117,11 +99,7 @@ def write(blocks: FloatArray, record: int, field: int, value: float) -> None:
 
 @kernel_part
 def read3(blocks: FloatArray, record: int, field: int) -> Triple:
-    return (
-        read(blocks, record, field),
-        read(blocks, record, field + 1),
-        read(blocks, record, field + 2),
-    )
+    return (read(blocks, record, field), read(blocks, record, field + 1), read(blocks, record, field + 2))
 
 
 @kernel_part
@@ -133,11 +111,7 @@ def write3(blocks: FloatArray, record: int, field: int, value: Triple) -> None:
 
 @kernel_part
 def gather3(array: FloatArray, offsets: Ints) -> Triple:
-    return (
-        gather(array, offsets),
-        gather(array, offsets + 1),
-        gather(array, offsets + 2),
-    )
+    return (gather(array, offsets), gather(array, offsets + 1), gather(array, offsets + 2))
 
 
 @kernel_part

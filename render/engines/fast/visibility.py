@@ -6,23 +6,8 @@ import numpy as np
 
 from iebench.render.engines.fast import raster
 from iebench.render.engines.fast.camera import Camera
-from iebench.render.engines.fast.lanes import (
-    LANES,
-    Floats,
-    Mask,
-    bits,
-    floats,
-    ints,
-    lane_numbers,
-    where,
-)
-from iebench.render.engines.fast.memory import (
-    FloatArray,
-    IntArray,
-    aligned,
-    load,
-    store,
-)
+from iebench.render.engines.fast.lanes import LANES, Floats, Mask, bits, floats, ints, lane_numbers, where
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, load, store
 from iebench.render.jit import kernel, kernel_part
 
 TRANSPARENT_LAYERS = 8
@@ -49,12 +34,7 @@ def new_layers(pixels: int) -> Layers:
 
 @kernel
 def find_visible_faces(
-    triangles: raster.Triangles,
-    camera: Camera,
-    width: int,
-    height: int,
-    layers: Layers,
-    table: FloatArray,
+    triangles: raster.Triangles, camera: Camera, width: int, height: int, layers: Layers, table: FloatArray
 ) -> None:
     for row in range(height):
         floor_z = camera.floor_z[0] + camera.floor_z[1] * floats(lane_numbers() + row * LANES)
@@ -62,37 +42,18 @@ def find_visible_faces(
             store(layers.z, (0, pixel), floor_z)
             store(layers.faces, (0, pixel), NO_FACE)
             layers.counts[np.uint64(pixel)] = 0
-    _rasterise(
-        triangles,
-        camera.projection,
-        (height, width),
-        load(camera.sample_x, 0),
-        table,
-        (layers, width),
-    )
+    _rasterise(triangles, camera.projection, (height, width), load(camera.sample_x, 0), table, (layers, width))
 
 
 @kernel_part
-def _plot(
-    target: tuple,
-    row: int,
-    column: int,
-    inside: Mask,
-    z: Floats,
-    face: int,
-    opacity: float,
-) -> None:
+def _plot(target: tuple, row: int, column: int, inside: Mask, z: Floats, face: int, opacity: float) -> None:
     layers, width = target
     pixel = row * width + column
     behind = load(layers.z, (0, pixel))
     nearer = inside & (z > behind)
     if opacity >= 1:
         store(layers.z, (0, pixel), where(nearer, z * (1 + _COINCIDENT), behind))
-        store(
-            layers.faces,
-            (0, pixel),
-            where(nearer, face, load(layers.faces, (0, pixel))),
-        )
+        store(layers.faces, (0, pixel), where(nearer, face, load(layers.faces, (0, pixel))))
     elif bits(nearer):
         _insert(layers, pixel, nearer, z, face)
 
@@ -108,10 +69,7 @@ def _insert(layers: Layers, pixel: int, covered: Mask, z: Floats, face: int) -> 
         covered &= abs(load(layers.z, (layer, pixel)) - z) > z * _COINCIDENT
     z, faces = where(covered, z, 0.0), where(covered, ints(face), NO_FACE)
     for layer in range(1, count + 1):
-        old_z, old_faces = (
-            load(layers.z, (layer, pixel)),
-            load(layers.faces, (layer, pixel)),
-        )
+        old_z, old_faces = (load(layers.z, (layer, pixel)), load(layers.faces, (layer, pixel)))
         nearer = z > old_z
         store(layers.z, (layer, pixel), where(nearer, z, old_z))
         store(layers.faces, (layer, pixel), where(nearer, faces, old_faces))
