@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from iebench.render.scene import _filmic_curve
+from iebench.render.scene import display_levels
 
 _AMPLITUDE = 0.0033 * 255
 _STRIP_ROWS = 64
@@ -28,12 +28,6 @@ def dither_pattern(size: int) -> NDArray[np.float32]:
     y = row.astype(np.float32) * (1 / height).astype(np.float32)
     noise = sum(np.sin(x * a + y * b, dtype=np.float64).astype(np.float32) * gain % 1 for a, b, gain in _HASHES)
     return np.asarray((noise - 0.5) * _AMPLITUDE, np.float32)
-
-
-def display_levels(radiance: NDArray[np.floating]) -> NDArray[np.float64]:
-    """The Filmic curve, from 0 to 255, before the dither and the rounding."""
-    linear, display = _filmic_curve()
-    return 255 * np.interp(radiance, linear, display)
 
 
 def dithered_tone_map(radiance: NDArray[np.floating]) -> NDArray[np.uint8]:

@@ -41,8 +41,6 @@ SPOT_RADIUS = 0.25
 
 FILTER_RADIUS = 1.5
 """Pixels to each side of the separable Blackman-Harris window."""
-DITHER_MEAN = 0.42
-"""8-bit levels that Blender's dither adds on average."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +78,7 @@ def _filmic_curve() -> Array:
     return np.loadtxt(lines, delimiter=",", skiprows=1).T
 
 
-def tone_map(radiance: NDArray[np.floating]) -> NDArray[np.uint8]:
-    """Blender's Filmic view transform, channel by channel, to 8 bits."""
+def display_levels(radiance: NDArray[np.floating]) -> Array:
+    """Blender's Filmic view transform, channel by channel, from 0 to 255: before the dither and the rounding."""
     linear, display = _filmic_curve()
-    return np.minimum(np.rint(255 * np.interp(radiance, linear, display) + DITHER_MEAN), 255).astype(np.uint8)
+    return 255 * np.interp(radiance, linear, display)

@@ -92,7 +92,7 @@ def test_textures_repeat_and_stand_upright(draw):
 
 def test_a_lit_square_has_the_closed_form_brightness(draw):
     """A level, nearly Lambertian surface under the sun and sky; and an emitter."""
-    expected = scene.tone_map(np.array(0.5 * (scene.SUN_IRRADIANCE / np.pi + scene.SKY_RADIANCE)))
+    expected = scene.display_levels(np.array(0.5 * (scene.SUN_IRRADIANCE / np.pi + scene.SKY_RADIANCE)))
     assert draw(SQUARE, "Kd .5 .5 .5\nNs 1000").pixels[MIDDLE].mean() == pytest.approx(expected, abs=2)
     glowing = draw(SQUARE, "Kd 0 0 0\nKe 1 .18 .05").pixels[MIDDLE].mean(axis=(0, 1))
     np.testing.assert_allclose(glowing, 255 * np.array([0.807, 0.5, 0.273]), atol=2)

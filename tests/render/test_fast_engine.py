@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.latents import LATENT_NAMES, LatentSampler
 from iebench.render import scene
+from iebench.render.dither import dithered_tone_map
 from iebench.render.engines.fast import FastEngine
 from iebench.render.mesh import Material, Mesh, MeshError
 from iebench.render.sources import DemoSource
@@ -94,7 +95,7 @@ def exact_floor(size, floor_hue, light_theta, light_phi, light_hue, sees=lambda 
         y = np.clip((w @ -centre / 4 - edge) / (0.15 * (1 - edge)), 0, 1)
         spot += y * y * (3 - 2 * y) * -w[..., 2] * (w * towards).sum(-1) / distance**2 * sees(points, lamp) / 128
     irradiance = 1.2426 + 0.05 * np.pi + 500 / (4 * np.pi) * spot[..., None] * colorsys.hsv_to_rgb(light_hue, 1, 0.8)
-    return scene.tone_map(irradiance / np.pi * colorsys.hsv_to_rgb(floor_hue, 0.6, 0.6))
+    return dithered_tone_map(irradiance / np.pi * colorsys.hsv_to_rgb(floor_hue, 0.6, 0.6))
 
 
 @pytest.mark.parametrize(("size", "seed"), [(37, 0), (100, 1), (200, 2)])
@@ -131,7 +132,7 @@ def test_a_wide_black_roof_takes_the_suns_share_from_the_floor():
     irradiance = 1.2426 + 0.05 * np.pi - 1.5 / np.pi * cosine.mean() - 0.05 * (cosine**4).mean()
     assert frame.mask[beneath] == 0
     assert int(frame.pixels[beneath][1]) == pytest.approx(
-        int(scene.tone_map(np.array(0.6 * irradiance / np.pi))), abs=2
+        int(dithered_tone_map(np.full((128, 128, 3), 0.6 * irradiance / np.pi))[beneath][1]), abs=2
     )
 
 
@@ -167,7 +168,7 @@ def test_transparent_layers_blend_by_depth_whatever_their_order_in_the_file(orde
     layers = [((1, 0, 0), 0.25, 0.1), ((0, 1, 0), 0.5, 0.05), ((0, 0, 1), 1.0, 0.0)]
     parts = [(square(z=z), Material((0, 0, 0), specular=0, emission=glow, alpha=alpha)) for glow, alpha, z in layers]
     found = draw(mesh_of(*(parts[i] for i in order))).pixels[32, 32]
-    np.testing.assert_allclose(found, scene.tone_map(np.array([0.25, 0.375, 0.375])), atol=1)
+    np.testing.assert_allclose(found, dithered_tone_map(np.tile([0.25, 0.375, 0.375], (64, 64, 1)))[32, 32], atol=1)
 
 
 def test_coincident_faces_with_their_own_vertices_do_not_speckle():

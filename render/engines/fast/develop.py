@@ -5,12 +5,13 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from iebench.render import scene
+from iebench.render.dither import dither_pattern
 from iebench.render.engines.fast.film import COVERAGE, OPACITY, Film
 from iebench.render.engines.fast.lanes import LANES, Floats, bits, floats, ints, lane_numbers, minimum, permute, sqrt
 from iebench.render.engines.fast.memory import FloatArray, gather, load, store, store_grey, store_rgb
 from iebench.render.engines.fast.vectors import clamp, mix
 from iebench.render.jit import kernel, kernel_part
+from iebench.render.scene import display_levels
 
 _BRIGHTEST, _CURVE_STEPS = 17.0, 8191
 
@@ -20,12 +21,15 @@ TONED = 3
 
 @cache
 def tone_curve() -> FloatArray:
-    """8-bit levels, to be rounded down. It is indexed by the radiance's square root, which keeps dark steps fine."""
+    """8-bit levels, not yet rounded. It is indexed by the radiance's square root, which keeps dark steps fine."""
     radiance = _BRIGHTEST * np.linspace(0, 1, _CURVE_STEPS + 1) ** 2
-    levels = scene.tone_map(radiance)
-    # Recover the curve between whole levels from the places where it steps.
-    steps = np.flatnonzero(np.diff(levels))
-    return np.interp(np.arange(len(levels)), steps + 0.5, levels[steps + 1]).clip(0, 255.5).astype(np.float32)
+    return display_levels(radiance).astype(np.float32)
+
+
+@cache
+def dither_offsets(size: int) -> FloatArray:
+    """With the half that turns rounding down into rounding, and padded to whole lanes."""
+    return np.pad(dither_pattern(size) + np.float32(0.5), ((0, 0), (0, 2 * LANES)))
 
 
 @kernel_part
@@ -40,6 +44,7 @@ def develop(
     film: Film,
     rows: tuple[int, int],
     curve: FloatArray,
+    dither: FloatArray,
     line: FloatArray,
     pixels: NDArray[np.uint8],
     mask: NDArray[np.uint8],
@@ -55,7 +60,7 @@ def develop(
         for column in range(0, pixels.shape[1], LANES):
             first_knot, film_column = int(column * (1 / step)), column - film.left
             position = clamp(floats(lane_numbers() + column) * (1 / step) - first_knot, 0.0, LANES - 0.5)
-            opacity, packed = floats(0.0), ints(0)
+            opacity, packed, offset = floats(0.0), ints(0), load(dither, (row, column))
             if row_on_film and 0 <= film_column < film.pixels.shape[2]:
                 opacity = load(film.pixels, (film_row, OPACITY, film_column))
                 if film.channels > COVERAGE:
@@ -65,10 +70,11 @@ def develop(
                 for channel in range(3):
                     behind = _between(line, channel, first_knot, position) * (1.0 - opacity)
                     level = toned(curve, behind + load(film.pixels, (film_row, channel, film_column)))
-                    packed |= ints(level) << 8 * channel
+                    packed |= ints(minimum(level + offset, 255.0)) << 8 * channel
             else:
                 for channel in range(3):
-                    packed |= ints(_between(line, TONED + channel, first_knot, position)) << 8 * channel
+                    level = _between(line, TONED + channel, first_knot, position)
+                    packed |= ints(minimum(level + offset, 255.0)) << 8 * channel
             store_rgb(pixels, (row, column, 0), packed)
 
 

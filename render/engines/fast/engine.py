@@ -13,7 +13,7 @@ from iebench.render.engines import Engine, Frame
 from iebench.render.engines.fast import fragments, raster
 from iebench.render.engines.fast.bake import BakedObject, bake
 from iebench.render.engines.fast.camera import Window, camera_for, projection_for, world_rays
-from iebench.render.engines.fast.develop import develop, tone_curve
+from iebench.render.engines.fast.develop import develop, dither_offsets, tone_curve
 from iebench.render.engines.fast.film import Film, expose, new_film
 from iebench.render.engines.fast.floor import new_knots
 from iebench.render.engines.fast.lanes import LANES
@@ -79,7 +79,8 @@ class FastEngine(Engine):
             film = new_film(window, self.masks)
             if triangles is not None and window.width and window.height:
                 self._draw_object(baked, triangles, window, view.object_to_world, lighting, film)
-            develop(self._knots, self._quality.floor_step, film, rows, tone_curve(), self._line, pixels, mask)
+            curve, dither = tone_curve(), dither_offsets(self.size)
+            develop(self._knots, self._quality.floor_step, film, rows, curve, dither, self._line, pixels, mask)
         cropped_mask = np.ascontiguousarray(mask[:, : self.size]) if self.masks else None
         return Frame(np.ascontiguousarray(pixels[:, : self.size]), cropped_mask)
 
