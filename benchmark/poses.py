@@ -39,7 +39,13 @@ def _part(latents: ArrayLike, columns: slice) -> Array:
 
 
 def _components(vectors: Array) -> Array:
-    return np.moveaxis(vectors, -1, 0)
+    # Not `moveaxis` and `stack`, whose checks cost more than the arithmetic of one view.
+    return vectors.transpose(-1, *range(vectors.ndim - 1))
+
+
+def _vectors(components: list[Array]) -> Array:
+    stacked = np.array(components)
+    return np.ascontiguousarray(stacked.transpose(*range(1, stacked.ndim), 0))
 
 
 def quaternion(latents: ArrayLike) -> Array:
@@ -49,7 +55,7 @@ def quaternion(latents: ArrayLike) -> Array:
     y = cx * sy * cz + sx * cy * sz
     z = cx * cy * sz - sx * sy * cz
     w = cx * cy * cz + sx * sy * sz
-    return np.stack([x, y, z, w], axis=-1)
+    return _vectors([x, y, z, w])
 
 
 def rotation_matrix(latents: ArrayLike) -> Array:
@@ -60,7 +66,7 @@ def rotation_matrix(latents: ArrayLike) -> Array:
         *(sz * cy, sz * sy * sx + cz * cx, sz * sy * cx - cz * sx),
         *(-sy, cy * sx, cy * cx),
     ]
-    return np.stack(entries, axis=-1).reshape(*angles.shape[1:], 3, 3)
+    return _vectors(entries).reshape(*angles.shape[1:], 3, 3)
 
 
 def translation(latents: ArrayLike, frame: Frame = "object") -> Array:
@@ -91,7 +97,7 @@ def relative_quaternion(first: ArrayLike, second: ArrayLike) -> Array:
     y = w1 * y2 + x1 * z2 - y1 * w2 - z1 * x2
     z = w1 * z2 - x1 * y2 + y1 * x2 - z1 * w2
     w = w1 * w2 + x1 * x2 + y1 * y2 + z1 * z2
-    return np.stack([x, y, z, w], axis=-1)
+    return _vectors([x, y, z, w])
 
 
 def relative_rotation(first: ArrayLike, second: ArrayLike) -> Array:

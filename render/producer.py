@@ -5,22 +5,20 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from iebench.benchmark.builder import Failed, Item, Plan, Produced, Producer, limit_items
 from iebench.benchmark.errors import InputError, choose
 from iebench.benchmark.images import IMAGE_FORMATS, encode_image
 from iebench.benchmark.latent_table import GivenViews, LatentTable, table_digest
 from iebench.benchmark.latents import LatentSampler
-from iebench.benchmark.shards import Sample, make_sample
+from iebench.benchmark.shards import make_sample
 from iebench.benchmark.splits import Split
-from iebench.render.engines import Engine, engine_class
+from iebench.render.engines import Engine, Frame, engine_class
 from iebench.render.mesh import MeshError
 from iebench.render.renderer import make_engine
 from iebench.render.sources import MeshSource, warm_up
 
 MAX_VIEWS = 10_000
+_PIXELS_IN_A_TURN = 1 << 20
 # Mean bytes of an encoded picture: a fixed part, and a part for each pixel. They only size shards.
 _ENCODED_BYTES = {"jpg": (1000, 0.11), "png": (1000, 0.55), "mask": (150, 0.02)}
 
@@ -75,17 +73,25 @@ class RenderProducer(Producer):
         except MeshError as error:
             return Failed(str(error))
         numbers, latents = given or (range(item.views), self.sampler.sample(item.synset, item.model, item.views))
-        samples = [self._render_view(item, int(view), row) for view, row in zip(numbers, latents, strict=True)]
+        # Draw, encode and label in turns: interleaved, each would push the others' code out of the CPU's caches.
+        pictures, turn = [], max(1, _PIXELS_IN_A_TURN // self.settings.size**2)
+        for start in range(0, item.views, turn):
+            frames = [self._engine.render(row) for row in latents[start : start + turn]]
+            pictures += [self._encode(frame) for frame in frames]
+        samples = [
+            make_sample(item.synset, item.model, int(view), item.label, members, row)
+            for view, members, row in zip(numbers, pictures, latents, strict=True)
+        ]
         return Produced(samples, mesh.notices)
 
-    def _render_view(self, item: Item, view: int, latents: NDArray[np.float64]) -> Sample:
-        (pixels, mask), image_format = self._engine.render(latents), self.settings.image_format
+    def _encode(self, frame: Frame) -> dict[str, bytes]:
+        (pixels, mask), image_format = frame, self.settings.image_format
         members = {
             image_format: encode_image(pixels[..., ::-1] if self.settings.as_published else pixels, image_format)
         }
         if mask is not None:
             members["mask.png"] = encode_image(mask, "png")
-        return make_sample(item.synset, item.model, view, item.label, members, latents)
+        return members
 
 
 def plan_render(

@@ -24,6 +24,8 @@ _SERVE = "import sys; sys.path[:] = sys.argv[1:]; from iebench.benchmark.builder
 _ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "LP_NUM_THREADS"], "1"
 )
+# glibc would hand each view's buffers back to the kernel, and fault them in again for the next.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 _START_UP_SECONDS = _ASSEMBLY_SECONDS = 1800.0
 
 
@@ -47,7 +49,7 @@ class _Worker:
             [sys.executable, "-c", _SERVE, *(entry or os.getcwd() for entry in sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, **_ONE_THREAD},
+            env={**_KEEP_FREED_MEMORY, **os.environ, **_ONE_THREAD},
             start_new_session=True,
         )
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
