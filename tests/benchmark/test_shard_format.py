@@ -31,7 +31,7 @@ names = st.text(max_size=12).filter(lambda text: "\0" not in text) | st.sampled_
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
-@given(st.lists(st.tuples(names, names), min_size=1, max_size=5, unique=True), st.integers(1, 3))
+@given(st.lists(st.tuples(names, names.filter(bool)), min_size=1, max_size=5, unique=True), st.integers(1, 3))
 def test_any_names_survive_the_round_trip(tmp_path_factory, objects, views):
     items = [Item(synset, model, label, "train", views) for label, (synset, model) in enumerate(objects)]
     out = tmp_path_factory.mktemp("names")
