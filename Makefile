@@ -9,7 +9,9 @@ SOURCE := benchmark render models tools
 demo: $(VENV)/.render
 	$(BIN)/iebench render --demo --limit 60 --views 10 --out data/demo
 
+# The first line compiles the engine once, so that the test processes do not each do it.
 test: $(VENV)/.test
+	$(BIN)/python -c "from iebench.render import Renderer, sources; sources.warm_up(); demo = sources.DemoSource(1); Renderer(demo.load(demo.objects()[0]), 16)"
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile $(PYTEST_FLAGS)
 
 # mypy and import-linter do not see through setuptools' package-dir, so they get a folder of links.

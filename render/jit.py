@@ -97,7 +97,8 @@ def _machine_code_folder(package: Path) -> Path | None:
     )
     for source in (Path(__file__), Path(__file__).with_name("scene.py"), *sorted(package.glob("*.py"))):
         digest.update(source.read_bytes())
-    for root in filter(None, (os.environ.get("NUMBA_CACHE_DIR"), package / "__pycache__", cache_folder())):
+    places: list[str | Path | None] = [os.environ.get("NUMBA_CACHE_DIR"), package / "__pycache__", cache_folder()]
+    for root in filter(None, places):
         folder = Path(root, f"compiled-{digest.hexdigest()[:16]}")
         try:
             folder.mkdir(parents=True, exist_ok=True)
