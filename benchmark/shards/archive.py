@@ -3,8 +3,9 @@
 import itertools
 import tarfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from iebench.benchmark.errors import InputError
 from iebench.benchmark.shards.samples import Sample, describe
 
 END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
+_NAME, _SIZE, _TYPE = slice(0, 100), slice(124, 135), slice(156, 157)
 
 
 class ShardTable(NamedTuple):
@@ -55,13 +57,12 @@ def scan_shard(path: Path) -> ShardTable:
     """Read one of our shards from end to end."""
     members: list[str] = []
     places, described = [], []
-    with open(path, "rb") as file, tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
-        for key, entries in itertools.groupby(archive, key=lambda entry: _split_name(entry.name)[0]):
+    with open(path, "rb") as file:
+        for key, entries in itertools.groupby(_entries(file), key=lambda entry: entry[0]):
             contents = {}
-            for entry in entries:
-                file.seek(entry.offset_data)
-                content = contents[_split_name(entry.name)[1]] = file.read(entry.size)
-                places.append((entry.offset_data, entry.size, zlib.crc32(content)))
+            for _, member, start, content in entries:
+                contents[member] = content
+                places.append((start, len(content), zlib.crc32(content)))
             members = members or list(contents)
             if list(contents) != members:
                 raise InputError(f"Sample {key} has members {list(contents)}, but others have {members}.")
@@ -82,6 +83,20 @@ def scan_shard(path: Path) -> ShardTable:
         model=_names([model for (_, model), _ in objects]),
         views=np.array([count for _, count in objects], dtype=np.int64),
     )
+
+
+def _entries(file: BinaryIO) -> Iterator[tuple[str, str, int, bytes]]:
+    """Key, member, offset and content. It reads only what `encode_sample` writes, which is far quicker than tarfile."""
+    long_name, position = None, 0
+    while (header := file.read(tarfile.BLOCKSIZE))[:1] not in (b"", b"\0"):
+        size, start = int(header[_SIZE], 8), position + tarfile.BLOCKSIZE
+        content = file.read(size)
+        position = file.seek(start + size + -size % tarfile.BLOCKSIZE)
+        if header[_TYPE] == tarfile.XHDTYPE:
+            long_name = content.partition(b" path=")[2][:-1]
+            continue
+        name, long_name = long_name or header[_NAME].rstrip(b"\0"), None
+        yield *_split_name(name.decode(errors="surrogateescape")), start, content
 
 
 def _split_name(name: str) -> tuple[str, str]:
