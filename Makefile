@@ -23,8 +23,10 @@ lint: $(VENV)/.test
 	cd $(VENV)/links && ../bin/mypy --config-file "$(CURDIR)/pyproject.toml" -p iebench
 	cd $(VENV)/links && ../bin/lint-imports --config "$(CURDIR)/pyproject.toml" --no-cache
 
+# The pip that comes with older Pythons backtracks for many minutes over the test extra.
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade pip
 
 $(VENV)/.render: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet filelock h5py numba numpy pillow rich scipy trimesh typer
@@ -32,5 +34,5 @@ $(VENV)/.render: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[test]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[test]"
 	touch $@
