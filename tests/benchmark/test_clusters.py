@@ -1,5 +1,6 @@
 """Ray and Slurm give the bytes of a local run."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -14,6 +15,13 @@ from iebench.benchmark.builder import Execution, build
 from iebench.benchmark.errors import InputError
 
 TESTS = str(Path(__file__).parents[1])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_ray_garbage_left():
+    """Collected later, inside a forked DataLoader worker, Ray's client would crash it."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture
