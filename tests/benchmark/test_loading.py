@@ -189,7 +189,7 @@ def test_a_users_wrapper_gets_new_pairs_or_a_warning(synthetic_dataset, three_ep
         def __getitem__(self, position):
             return self.pairs[position]
 
-    loader = DataLoader(Wrapper(), 4, num_workers=1)
+    loader = DataLoader(Wrapper(), 4, num_workers=1, multiprocessing_context="fork")
     assert [one_pass(loader), one_pass(loader)] == three_epochs[:2]
     loader = DataLoader(Wrapper(), 4)
     assert one_pass(loader) == three_epochs[0] and "set_epoch" not in caplog.text
