@@ -38,15 +38,10 @@ class Recorder:
         self._stepped = self._saved = self._noticed = time.monotonic()
         self._save_seconds = 0.0
 
-    def record(self, outputs: dict[str, Any], batch: Batch, labelled: Batch | None) -> None:
-        """Call after each step."""
-        features = outputs["features"]
-        for name, value in {"loss": outputs["loss"], **outputs["terms"], **collapse_measures(features)}.items():
-            self.means.add(name, value.float())
-        if labelled is None:
-            self._probe(features, batch.labels)
-        else:
-            self._probe(self._features_of(labelled), labelled.labels)
+    def record(self, outputs: dict[str, Any] | None, batch: Batch, labelled: Batch | None) -> None:
+        """Call after each step. One that overflowed has no `outputs`."""
+        if outputs is not None:
+            self._measure(outputs, batch, labelled)
         now = time.monotonic()
         self.means.add("images_per_second", self.run.config.batch_size * self.run.method.views, now - self._stepped)
         self._stepped = now
@@ -92,6 +87,15 @@ class Recorder:
         self._saved = time.monotonic()
         self._save_seconds = self._saved - began
         return True
+
+    def _measure(self, outputs: dict[str, Any], batch: Batch, labelled: Batch | None) -> None:
+        features = outputs["features"]
+        for name, value in {"loss": outputs["loss"], **outputs["terms"], **collapse_measures(features)}.items():
+            self.means.add(name, value.float())
+        if labelled is None:
+            self._probe(features, batch.labels)
+        else:
+            self._probe(self._features_of(labelled), labelled.labels)
 
     def _epoch_ended(self) -> bool:
         return self.module.step % self.run.steps_per_epoch == 0
