@@ -33,7 +33,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def earlier_run(folder: Path, run: Run) -> Checkpoint | None:
-    """The checkpoint to go on from. Only the number of epochs may have changed, and only upwards."""
+    """The checkpoint to go on from. Only the precision may have changed, and the epochs, upwards."""
     path = folder / CHECKPOINT
     if not path.exists():
         return None
@@ -55,7 +55,8 @@ def earlier_run(folder: Path, run: Run) -> Checkpoint | None:
 
     before, now = checkpoint.config, run.settings
     extended = run.config.epochs > before.get("epochs", 0)
-    free = ("epochs", "warmup_epochs") if extended else ()
+    free = ["epochs", "warmup_epochs"] if extended else []
+    free += ["precision"] if checkpoint.step < run.total_steps else []
     changed = [key for key in {**before, **now} if before.get(key) != now.get(key) and key not in free]
     if changed:
         differences = "; ".join(f"{key} was {before.get(key)}, not {now.get(key)}" for key in changed)
