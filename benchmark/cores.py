@@ -1,8 +1,11 @@
-"""How many cores this process may really use."""
+"""How many cores, and how much memory, this process may really use."""
 
 import math
 import os
+import shutil
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -12,18 +15,39 @@ def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path
     return min([cores, *(math.ceil(quota) for quota in _quotas(cgroups, membership))])
 
 
+def usable_memory(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """In bytes: the smaller of the machine's memory and any cgroup's limit, whatever is in use just now."""
+    limits = [sys.maxsize]
+    with suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for folder, version in _groups("memory", cgroups, membership):
+        limit = _read(folder / ("memory.limit_in_bytes" if version == 1 else "memory.max")).strip()
+        limits += [int(limit)] if limit.isdigit() else []
+    return min(limits)
+
+
+def shared_memory() -> int:
+    """The bytes that processes can still share."""
+    return shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else sys.maxsize
+
+
 def _quotas(cgroups: Path, membership: Path) -> Iterator[float]:
-    """Quotas in cores, of this process's cgroups (version 1 or 2) and all their ancestors."""
+    """In cores."""
+    for folder, version in _groups("cpu", cgroups, membership):
+        names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if version == 1 else ["cpu.max"]
+        words = " ".join(_read(folder / name) for name in names).split()
+        if len(words) == 2 and words[0].isdigit():
+            yield int(words[0]) / int(words[1])
+
+
+def _groups(controller: str, cgroups: Path, membership: Path) -> Iterator[tuple[Path, int]]:
+    """The folders of this process's cgroups and of all their ancestors, with their version."""
     for line in _read(membership).splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         group = Path(path.lstrip("/"))
-        for folder in (cgroups / controllers / level for level in [group, *group.parents]):
-            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-            words = " ".join(_read(folder / name) for name in names).split()
-            if len(words) == 2 and words[0].isdigit():
-                yield int(words[0]) / int(words[1])
+        yield from ((cgroups / controllers / level, 1 if controllers else 2) for level in [group, *group.parents])
 
 
 def _read(path: Path) -> str:

@@ -2,11 +2,9 @@
 
 import logging
 import os
-import signal
 import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,80 +14,104 @@ import torch
 from pytorch_lightning import Trainer
 from torch._dynamo.exc import TorchDynamoException
 
-from iebench.benchmark.cores import usable_cores
-from iebench.benchmark.errors import IebenchError
+from iebench.benchmark.errors import IebenchError, InputError
 from iebench.benchmark.io.files import reporting_a_full_disk
 from iebench.benchmark.io.processes import call_in_children
 from iebench.benchmark.progress import Progress, no_progress
 from iebench.models.checkpoints.encoder import load_weights
-from iebench.models.checkpoints.format import CHECKPOINT
+from iebench.models.checkpoints.format import CHECKPOINT, Checkpoint
 from iebench.models.training.folder import claimed, earlier_run, lineage_for, write_config
-from iebench.models.training.hardware import Hardware, build_trainer, launcher
+from iebench.models.training.hardware import Hardware, build_trainer
+from iebench.models.training.launchers import warn_of_withheld_cores
+from iebench.models.training.layers import lay_out, synchronise_batch_norm
+from iebench.models.training.meeting import Meeting, reporting_lost_ranks
+from iebench.models.training.memory import advising_on_memory, must_recompute
 from iebench.models.training.module import TrainingModule
+from iebench.models.training.notices import silenced
+from iebench.models.training.recomputing import recomputing
 from iebench.models.training.run import Run, plan_run
-from iebench.models.training.steps import memory_format
+from iebench.models.training.signals import STOPPING, Signals
+from iebench.models.training.slurm_job import SlurmJob, is_interactive
+from iebench.models.training.steps import fits_in_memory
 from iebench.models.training.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 
 
-def fit(run: Run, folder: Path, hardware: Hardware, progress: Progress = no_progress) -> dict[str, Any] | None:
-    """Returns a summary, or None on the ranks after the first that srun or torchrun started."""
-    if launcher(run, hardware) or hardware.ranks == 1:
-        return _fit_rank(run, folder, hardware, progress)
+def fit(
+    run: Run, folder: Path, hardware: Hardware, progress: Progress = no_progress, requeue: bool = True
+) -> dict[str, Any] | None:
+    """Returns a summary, or None on the ranks after the first that srun or torchrun started.
+
+    With `requeue`, a Slurm batch job that is cut short is put back in the queue.
+    """
+    place = hardware.place
+    if place.nodes > 1 and not place.launcher:
+        raise InputError("Several `nodes=` need a launcher: start one process a device with srun or torchrun.")
+    hardware.check(run)
+    if place.launcher or place.ranks == 1:
+        return _fit_rank(run, folder, hardware, progress, requeue)
     # Lightning would start the other ranks by running the caller's script again.
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // hardware.ranks))
+    threads = os.environ.get("OMP_NUM_THREADS") or str(place.cores)
     with tempfile.TemporaryDirectory(prefix="iebench-") as scratch:
         meeting = Path(scratch, "meeting")
+        places = [replace(place, rank=rank, local_rank=rank, meeting=meeting) for rank in range(place.ranks)]
+        requeue = requeue and not is_interactive()  # which the ranks cannot see
         ranks = [
-            partial(_own_rank, run.asked, run.code, folder, hardware, meeting, rank) for rank in range(hardware.ranks)
+            partial(_own_rank, run.asked, run.code, folder, replace(hardware, started=each), requeue) for each in places
         ]
-        return call_in_children(ranks, progress, {"OMP_NUM_THREADS": threads}, [signal.SIGTERM, signal.SIGINT])[0]
+        return call_in_children(ranks, progress, {"OMP_NUM_THREADS": threads}, STOPPING)[0]
 
 
 def _own_rank(
-    asked: tuple[Any, ...],
-    code: str | None,
-    folder: Path,
-    hardware: Hardware,
-    meeting: Path,
-    rank: int,
-    progress: Progress,
+    asked: tuple[Any, ...], code: str | None, folder: Path, hardware: Hardware, requeue: bool, progress: Progress
 ) -> dict[str, Any] | None:
-    os.environ["LOCAL_RANK"] = str(rank)  # which also tells Lightning to start no processes
     # A class from the caller's script arrives here without its file.
-    return _fit_rank(replace(plan_run(*asked), code=code), folder, hardware, progress, meeting)
+    return _fit_rank(replace(plan_run(*asked), code=code), folder, hardware, progress, requeue)
 
 
-def _fit_rank(
-    run: Run, folder: Path, hardware: Hardware, progress: Progress, meeting: Path | None = None
-) -> dict[str, Any] | None:
+def _fit_rank(run: Run, folder: Path, hardware: Hardware, progress: Progress, requeue: bool) -> dict[str, Any] | None:
     """Only rank 0 writes, logs and raises for an early end."""
+    first = hardware.place.rank == 0
     with ExitStack() as stack:
         stack.enter_context(reporting_a_full_disk(folder))
+        stack.enter_context(reporting_lost_ranks())
+        stack.enter_context(advising_on_memory(run, hardware))
         # Lightning's hints are about arguments that the user does not give.
-        stack.enter_context(_silenced("pytorch_lightning", "lightning_fabric"))
+        stack.enter_context(silenced("pytorch_lightning", "lightning_fabric", *["iebench"] * (not first)))
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-        trainer = build_trainer(run, hardware, folder, meeting)
-        stack.enter_context(claimed(folder) if trainer.is_global_zero else _silenced("iebench"))
+        if hardware.place.launcher == "srun" and "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(min(torch.get_num_threads(), hardware.place.cores))
+        meeting = Meeting(hardware.place) if hardware.ranks > 1 else None
+        if first:
+            stack.enter_context(claimed(folder))
         first_step, earlier = 0, {}
         if checkpoint := earlier_run(folder, run):
             load_weights(run.method, checkpoint.model, folder / CHECKPOINT)
             checkpoint.model.clear()
             first_step, earlier = checkpoint.step, checkpoint.training
+        if meeting:
+            task = {"the method": run.name, "the dataset": run.reader.manifest.fingerprint, "the folder": str(folder)}
+            meeting.check_agreement({**task, **run.settings, "the saved step": first_step}, hardware.own_device)
         history = earlier.get("history", [])
         if first_step < run.total_steps:
-            if trainer.is_global_zero:
+            recompute = must_recompute(run, hardware)
+            # Synchronised batch norm talks to the other ranks when it is recomputed too.
+            recompute = any(meeting.exchange("recompute", recompute)) if meeting else recompute
+            lineage = lineage_for(run, checkpoint)
+            if first:
                 write_config(folder, run)
-            _announce(run, hardware, first_step)
-            module = TrainingModule(run, first_step, hardware.workers_for(run))
-            supervisor = Supervisor(module, folder, earlier, lineage_for(run, checkpoint), progress)
-            _take_steps(trainer, supervisor, hardware)
+            _announce(run, hardware, checkpoint, recompute)
+            signals = stack.enter_context(Signals().noted())
+            module = TrainingModule(run, first_step, hardware.workers_for(run), signals)
+            job = SlurmJob.requeueable() if first and requeue else None
+            supervisor = Supervisor(module, folder, earlier, lineage, progress, job)
+            _take_steps(build_trainer(run, hardware, folder, meeting), supervisor, hardware, recompute)
             if supervisor.recorder:
-                _raise_if_unfinished(supervisor)
+                _raise_if_unfinished(supervisor, hardware)
                 history = supervisor.recorder.logs.history
-    if not trainer.is_global_zero:
+    if not first:
         return None
     return {
         "method": run.name,
@@ -105,17 +127,17 @@ def _fit_rank(
     }
 
 
-def _take_steps(trainer: Trainer, supervisor: Supervisor, hardware: Hardware) -> None:
+def _take_steps(trainer: Trainer, supervisor: Supervisor, hardware: Hardware, recompute: bool) -> None:
     module = supervisor.module
-    module.to(memory_format=memory_format(trainer.strategy.root_device))
+    if hardware.ranks > 1 and hardware.accelerator == "cuda":  # PyTorch offers this on no CPU
+        synchronise_batch_norm(module.method)
+    lay_out(module.method, hardware.own_device)
     if hardware.compile:
         module.method.compile()
     trainer.callbacks.append(supervisor)  # type: ignore[attr-defined]
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), recomputing(module.method.backbone, recompute):
             trainer.fit(module)
-    except torch.OutOfMemoryError as error:
-        raise IebenchError("The device ran out of memory. Give a smaller `batch_size=` or more `devices=`.") from error
     except TorchDynamoException as error:
         raise IebenchError(
             f"torch.compile failed: {str(error).strip().splitlines()[0]}. Leave out `compile=True`."
@@ -127,36 +149,42 @@ def _take_steps(trainer: Trainer, supervisor: Supervisor, hardware: Hardware) ->
         torch.distributed.destroy_process_group()
 
 
-def _announce(run: Run, hardware: Hardware, first_step: int) -> None:
+def _announce(run: Run, hardware: Hardware, checkpoint: Checkpoint | None, recompute: bool) -> None:
     config = run.config
     logger.info(
         f"{run.title} on {config.mode} (action {config.action}), recipe {config.recipe}, backbone {config.backbone}, "
         f"{config.image_size} px: {config.epochs:,} epoch(s) of {run.steps_per_epoch:,} step(s), "
         f"batch {config.batch_size}, on {hardware.ranks} x {hardware.accelerator} in {hardware.precision(run)}."
     )
-    if first_step:
-        logger.info("Resuming after step %d of %d.", first_step, run.total_steps)
+    warn_of_withheld_cores(hardware.place)
+    if hardware.workers is None and hardware.accelerator != "cpu" and not fits_in_memory(run):
+        if not (workers := hardware.workers_for(run)):
+            logger.warning("There is too little shared memory (/dev/shm) to read ahead, so the device will wait.")
+        logger.info("Each device has %d loading process(es).", workers)
+    if recompute:
+        logger.info("To fit in memory, the backbone is recomputed in the backward pass. The gradient is the same.")
+    if checkpoint:
+        logger.info("Resuming after step %d of %d.", checkpoint.step, run.total_steps)
+        if (before := checkpoint.config.get("precision")) != config.precision:
+            logger.warning("The precision was %s until here, and is %s from here on.", before, config.precision)
 
 
-def _raise_if_unfinished(supervisor: Supervisor) -> None:
-    step, path = supervisor.module.step, supervisor.folder / CHECKPOINT
-    if supervisor.stopped_by == "signal":
-        raise IebenchError(f"Stopped by a signal after step {step:,}, and saved {path}. Run it again to go on.")
-    if supervisor.stopped_by == "divergence":
+def _raise_if_unfinished(supervisor: Supervisor, hardware: Hardware) -> None:
+    step, path, cause = supervisor.module.step, supervisor.folder / CHECKPOINT, supervisor.stopped_by
+    if cause == "divergence":
         kept = f"The last good checkpoint is kept in {path}" if path.exists() else "No checkpoint had been saved yet"
+        mixed = hardware.precision(supervisor.module.run) != "float32"
+        wider = "Go on with `settings={'precision': 'float32'}`, or try" if mixed else "Try"
         raise IebenchError(
-            f"The loss or the weights are not finite at step {step:,}. {kept}. "
-            "Try a lower lr, or `settings={'precision': 'float32'}`, with another `out=`."
+            f"The loss or the weights are not finite at step {step:,}. {kept}. {wider} a lower lr with another `out=`."
         )
-
-
-@contextmanager
-def _silenced(*names: str) -> Iterator[None]:
-    levels = {log: log.level for log in map(logging.getLogger, names)}
-    for log in levels:
-        log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        for log, level in levels.items():
-            log.setLevel(level)
+    if cause is None:
+        return
+    why = "before the job's time limit" if cause == "time limit" else "by a signal"
+    stopped = f"Stopped {why} after step {step:,}, and saved {path}."
+    if (job := supervisor.job) and (cause != "signal" or job.was_cut_short()):
+        logger.info("%s Requeueing job %s.", stopped, job.name)  # Slurm may end this process before it says more
+        if refusal := job.requeue():
+            raise IebenchError(f"{stopped} Slurm did not requeue the job ({refusal}). Submit it again to go on.")
+        raise IebenchError(f"{stopped} Job {job.name} is requeued, and will go on from there.")
+    raise IebenchError(f"{stopped} Run it again to go on.")

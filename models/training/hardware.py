@@ -1,7 +1,5 @@
 """Where a run trains, as a Lightning Trainer. None of this is stored with its settings."""
 
-import os
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,52 +7,89 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
-from pytorch_lightning.plugins.environments import (
-    ClusterEnvironment,
-    LightningEnvironment,
-    SLURMEnvironment,
-    TorchElasticEnvironment,
-)
-from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.accelerators import CPUAccelerator
+from pytorch_lightning.plugins import MixedPrecision
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import SingleDeviceStrategy
 
-from iebench.benchmark.cores import usable_cores
+from iebench.benchmark.cores import shared_memory, usable_memory
 from iebench.benchmark.devices import find_devices
 from iebench.benchmark.errors import InputError
+from iebench.models.networks.backbones import ResNet
+from iebench.models.training.launchers import Place, launched
+from iebench.models.training.meeting import Meeting, MetRanks
 from iebench.models.training.run import Run
 from iebench.models.training.steps import fits_in_memory
 
-_PRECISIONS: dict[str, Any] = {"float32": "32-true", "float16": "16-mixed", "bfloat16": "bf16-mixed"}
+_MIXED: dict[str, Any] = {"float16": "16-mixed", "bfloat16": "bf16-mixed"}
 _MOST_WORKERS = 16
+_BATCHES_A_WORKER = 2
+"""How far a DataLoader reads ahead."""
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """`devices` counts the processes on each of `nodes`; `workers`, the loading processes of each."""
+    """`devices` counts the processes on each of `nodes`; `workers`, the loading processes of each.
+
+    Under a launcher, `devices` and `nodes` need not be given. `started` is the place of a rank that we started.
+    """
 
     device: str = "auto"
-    devices: int = 1
-    nodes: int = 1
+    devices: int | None = None
+    nodes: int | None = None
     workers: int | None = None
     compile: bool = False
+    started: Place | None = None
 
     @cached_property
-    def found(self) -> list[torch.device]:
-        """This machine's share."""
-        found = find_devices(self.device)
-        if found[0].type != "cpu" and len(found) < self.devices:
+    def place(self) -> Place:
+        if self.started:
+            return self.started
+        devices, nodes = self.devices or 1, self.nodes or 1
+        if (place := launched()) is None:
+            return Place(ranks=devices * nodes, local_ranks=devices, nodes=nodes)
+        if self.devices not in (None, place.local_ranks) or self.nodes not in (None, place.nodes):
             raise InputError(
-                f"The device {self.device!r} is {len(found)} of this machine's, not {self.devices}. "
-                "Give fewer `devices=`, or `device='cpu'`."
+                f"{place.ranks} processes were launched, but `devices=` and `nodes=` say otherwise. "
+                f"Leave them out: {place.launcher} started {place.local_ranks} here, and has {place.nodes} node(s)."
             )
-        return found[: self.devices]
+        return place
+
+    @cached_property
+    def own_device(self) -> torch.device:
+        place = self.place
+        if place.local_rank and self.device in ("auto", "cuda") and torch.cuda.is_available():
+            # Starting the first GPU, as the usual check does, would hold memory on it for every rank.
+            return find_devices(f"cuda:{place.local_rank % torch.cuda.device_count()}")[0]
+        found = find_devices(self.device)
+        # srun may show each task its own GPU alone. Whether they differ is checked when the ranks meet.
+        bound = place.launcher == "srun" and self.device in ("auto", "cuda") and found[0].type == "cuda"
+        if found[0].type != "cpu" and len(found) < place.local_ranks and not bound:
+            fewer = f"Let {place.launcher} start fewer" if place.launcher else "Give fewer `devices=`"
+            raise InputError(
+                f"The device {self.device!r} is {len(found)} of this machine's, not {place.local_ranks}. "
+                f"{fewer}, or give `device='cpu'`."
+            )
+        return found[place.local_rank % len(found)]
 
     @property
     def accelerator(self) -> str:
-        return self.found[0].type
+        return self.own_device.type
 
     @property
     def ranks(self) -> int:
-        return self.devices * self.nodes
+        return self.place.ranks
+
+    def check(self, run: Run) -> None:
+        """Refuse a batch that the ranks cannot share, and a device that is missing."""
+        ranks, batch = self.ranks, run.config.batch_size
+        if batch % ranks or batch < 2 * ranks:
+            raise InputError(f"Give a `batch_size=` that {ranks} ranks can share equally, 2 or more each; not {batch}.")
+        _ = self.own_device
+
+    def share_of(self, run: Run) -> int:
+        """The samples of a batch that one rank takes."""
+        return run.config.batch_size // self.ranks
 
     def precision(self, run: Run) -> str:
         """float16 pays only on CUDA; elsewhere a recipe that asks for it gets float32."""
@@ -67,65 +102,42 @@ class Hardware:
         # On a CPU a worker would only take a core from the network.
         if self.accelerator == "cpu" or fits_in_memory(run):
             return 0
-        return min(_MOST_WORKERS, max(1, usable_cores() // self.devices - 1))
+        # What is read ahead lies in shared memory, and once more in pinned memory.
+        room = min(shared_memory(), usable_memory() // 4) // self.place.local_ranks
+        return min(_MOST_WORKERS, max(1, self.place.cores - 1), room // self.bytes_a_worker(run))
+
+    def bytes_a_worker(self, run: Run) -> int:
+        """Of the pixels that it reads ahead, at four bytes each, which allows for a saliency map."""
+        views = run.method.views if run.config.mode == "poses" else 1
+        return _BATCHES_A_WORKER * self.share_of(run) * views * 4 * run.config.image_size**2
 
 
-class _OneMachineDDP(DDPStrategy):
-    """Its ranks meet through a file and talk over loopback, so that no port is open to the network."""
+class _AnyDevice(CPUAccelerator):
+    """For the devices of PyTorch that Lightning does not know."""
 
-    def __init__(self, meeting: Path, **settings: Any) -> None:
-        super().__init__(**settings)
-        self.meeting = meeting
-        if sys.platform in ("linux", "darwin"):
-            for library in ("GLOO", "NCCL"):
-                os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-
-    def setup_distributed(self) -> None:
-        self.set_world_ranks()
-        store = torch.distributed.FileStore(str(self.meeting), self.world_size)
-        backend = self._get_process_group_backend()
-        torch.distributed.init_process_group(backend, store=store, rank=self.global_rank, world_size=self.world_size)
-        super().setup_distributed()
+    def setup_device(self, device: torch.device) -> None:
+        pass
 
 
-def launcher(run: Run, hardware: Hardware) -> ClusterEnvironment | None:
-    """What started this process as one of several, if anything. The ranks must agree with it, and with the batch."""
-    ranks, batch = hardware.ranks, run.config.batch_size
-    if batch % ranks or batch < 2 * ranks:
-        raise InputError(f"Give a `batch_size=` that {ranks} ranks can share equally, 2 or more each; not {batch}.")
-    environment: ClusterEnvironment
-    if TorchElasticEnvironment.detect():
-        environment, launched = TorchElasticEnvironment(), int(os.environ["WORLD_SIZE"])
-    elif SLURMEnvironment.detect() and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        environment, launched = SLURMEnvironment(auto_requeue=False), int(os.environ["SLURM_STEP_NUM_TASKS"])
-    elif hardware.nodes > 1:
-        raise InputError("Several `nodes=` need a launcher: start one process a device with srun or torchrun.")
-    else:
-        return None
-    if launched != ranks:
-        raise InputError(
-            f"{launched} processes were launched, but `devices=` times `nodes=` is {ranks}. Make them agree."
+def build_trainer(run: Run, hardware: Hardware, folder: Path, meeting: Meeting | None) -> Trainer:
+    device, precision = hardware.own_device, hardware.precision(run)
+    plugins: list[Any] = [MixedPrecision(_MIXED[precision], device.type)] if precision in _MIXED else []
+    if meeting:
+        # Looking for unused parameters costs time in each step, and our methods on our ResNets have none.
+        ours = run.code is None and type(run.method.backbone) is ResNet
+        strategy: Any = MetRanks(
+            meeting, broadcast_buffers=False, gradient_as_bucket_view=True, find_unused_parameters=not ours
         )
-    return environment
-
-
-def build_trainer(run: Run, hardware: Hardware, folder: Path, meeting: Path | None) -> Trainer:
-    """`meeting` is the file through which ranks that we started ourselves find each other."""
-    ranks = hardware.ranks
-    strategy: Any = "auto"
-    if ranks > 1:
-        # Batch-norm statistics are synchronised on CUDA, and each rank's own on a CPU.
-        settings: dict[str, Any] = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
-        strategy = _OneMachineDDP(meeting, **settings) if meeting else DDPStrategy(**settings)
-    cuda = hardware.accelerator == "cuda"
+    else:
+        strategy = SingleDeviceStrategy(device)
+        plugins.append(LightningEnvironment())
+    cuda = device.type == "cuda"
     return Trainer(
-        accelerator=hardware.accelerator,
-        devices=[device.index for device in hardware.found] if cuda else hardware.devices,
-        num_nodes=hardware.nodes,
+        accelerator=device.type if device.type in ("cpu", "cuda", "mps") else _AnyDevice(),
+        devices=[device.index or 0] if cuda else 1,
+        num_nodes=hardware.ranks,
         strategy=strategy,
-        plugins=[launcher(run, hardware) or LightningEnvironment()],
-        precision=_PRECISIONS[hardware.precision(run)],
-        sync_batchnorm=cuda and ranks > 1,
+        plugins=plugins,
         benchmark=cuda or None,
         max_epochs=1,
         default_root_dir=folder,

@@ -6,18 +6,28 @@ import torch
 from pytorch_lightning import LightningModule
 
 from iebench.benchmark.errors import InputError
-from iebench.models.methods import Batch, Output
+from iebench.models.methods import Batch, Method, Output
 from iebench.models.training.optimisation import build_optimiser, learning_rate
 from iebench.models.training.run import Run, seed_for
+from iebench.models.training.signals import Signals
 from iebench.models.training.steps import StepLoader, Steps, fits_in_memory, make_batch
+
+
+def output_of(method: Method, batch: Batch) -> Output:
+    output = method(batch)
+    if not isinstance(output, Output):
+        title = method.title or type(method).__name__
+        raise InputError(f"{title}.forward must return iebench.models.Output(loss, features).")
+    return output
 
 
 class TrainingModule(LightningModule):
     """`step` counts the steps completed since the run first began."""
 
-    def __init__(self, run: Run, step: int, workers: int) -> None:
+    def __init__(self, run: Run, step: int, workers: int, signals: Signals) -> None:
         super().__init__()
         self.run, self.method, self.step, self.workers = run, run.method, step, workers
+        self.signals = signals
         self.step_loader: StepLoader | None = None
 
     @property
@@ -25,6 +35,8 @@ class TrainingModule(LightningModule):
         return self.step // self.run.steps_per_epoch
 
     def train_dataloader(self) -> StepLoader:
+        # Lightning has just put in a handler that ends the run without saving, and this is its first hook since.
+        self.signals.listen()
         cache = not self.workers and fits_in_memory(self.run)
         steps = Steps(self.run, self.global_rank, self.trainer.world_size, cache)
         self.step_loader = StepLoader(
@@ -49,9 +61,7 @@ class TrainingModule(LightningModule):
             group["lr"] = learning_rate(self.run.config, self.epoch)
 
     def training_step(self, batches: tuple[Batch, Batch | None]) -> dict[str, Any]:
-        output = self.method(batches[0])
-        if not isinstance(output, Output):
-            raise InputError(f"{self.run.title}.forward must return iebench.models.Output(loss, features).")
+        output = output_of(self.method, batches[0])
         terms = {name: term.detach() for name, term in output.terms.items()}
         return {"loss": output.loss, "features": output.features.detach(), "terms": terms}
 

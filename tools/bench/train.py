@@ -7,19 +7,21 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
-from lightning_utilities import apply_to_collection
 
 from iebench.benchmark.loaders.augmentations import sample_augmentations
 from iebench.benchmark.loaders.saccades import sample_saccades
 from iebench.benchmark.published import SCENE_OBJECTS, SCENE_SIDE, STL10_SIDE
+from iebench.models.training.bare_step import BareStep, first_batch
 from iebench.models.training.fitting import fit
 from iebench.models.training.hardware import Hardware
+from iebench.models.training.layers import lay_out
 from iebench.models.training.optimisation import build_optimiser
 from iebench.models.training.run import Run, plan_run
-from iebench.models.training.steps import Steps, make_batch, memory_format
+from iebench.models.training.steps import Steps, make_batch
 from iebench.tools.bench.harness import Bench, Cost, Figures, one_thread, typical, typical_ratio
 
 _WARM_UP_STEPS, _PIPELINE_BATCH, _PIPELINE_SECONDS = 2, 16, 1.0
@@ -86,37 +88,22 @@ def _alternate(bench: Bench, run: Run, hardware: Hardware, steps: int) -> dict[s
             raise _Enough
 
     with bench.stages(run.title, "steps") as report, suppress(_Enough):
-        fit(run, Path(tempfile.mkdtemp(dir=bench.scratch)), hardware, between_steps)
+        fit(run, Path(tempfile.mkdtemp(dir=bench.scratch)), hardware, between_steps, requeue=False)
     return {name: each[-steps:] for name, each in laps.items()}
 
 
-def _loop(run: Run, hardware: Hardware, plain: bool) -> Callable[[], None]:
+def _loop(run: Run, hardware: Hardware, plain: bool) -> Callable[[], object]:
     """Forward, backward, optimiser and moving average on one ready batch.
 
     It has the run's own layout, precision and optimiser, unless it is `plain`: float32 with PyTorch's defaults.
     """
-    device = hardware.found[0]
-    loaded = apply_to_collection(Steps(run)[0], torch.Tensor, lambda tensor: tensor.to(device))
-    batch = make_batch(run, loaded, run.method.views, torch.Generator().manual_seed(0))
-    method = copy.deepcopy(run.method).to(device)
+    device = hardware.own_device
+    batch, method = first_batch(run, device), copy.deepcopy(run.method).to(device)
     if plain:
         batch = replace(batch, images=batch.images.transpose(0, 1).contiguous().transpose(0, 1))
-        optimiser: torch.optim.Optimizer = torch.optim.Adam(method.parameters(), run.config.lr)
-    else:
-        optimiser = build_optimiser(method.to(memory_format=memory_format(device)), run.config)  # type: ignore[call-overload]
-    precision = "float32" if plain else hardware.precision(run)
-    scaler, mixed = torch.GradScaler(device.type, enabled=precision == "float16"), precision != "float32"
-
-    def step() -> None:
-        with torch.autocast(device.type, getattr(torch, precision) if mixed else None, enabled=mixed):
-            loss = method(batch).loss
-        optimiser.zero_grad()
-        scaler.scale(loss).backward()
-        scaler.step(optimiser)
-        scaler.update()
-        method.after_step(0.0)
-
-    return step
+        return partial(BareStep(method, torch.optim.Adam(method.parameters(), run.config.lr), device, "float32"), batch)
+    lay_out(method, device)
+    return partial(BareStep(method, build_optimiser(method, run.config), device, hardware.precision(run)), batch)
 
 
 @one_thread()

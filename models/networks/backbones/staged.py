@@ -49,11 +49,13 @@ class StagedResNet(Backbone):
         self.last = nn.Conv2d(inputs, outputs, 1) if outputs else nn.Identity()
         self.width = outputs or inputs
 
-    def feature_map(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def _stem(self, images: Tensor) -> Tensor:
         x = self.bn1(self.conv1(self.bn0(images)))
         x = x.relu_() if self.stem.rectified else x
-        x = functional.max_pool2d(x, 3, 2, 1) if self.stem.pooled else x
-        last = self.last(self.layer4(self.layer3(self.layer2(self.layer1(x)))))
+        return functional.max_pool2d(x, 3, 2, 1) if self.stem.pooled else x
+
+    def feature_map(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        last = self.last(self.layer4(self.layer3(self.layer2(self.layer1(self._stem(images))))))
         return last, last.mean(dim=(2, 3))
 
     def forward(self, images: Tensor) -> Tensor:
