@@ -26,8 +26,8 @@ def train(
     image_size: int | None = None,
     seed: int | None = None,
     device: str = "auto",
-    devices: Annotated[Count, Field(le=64)] = 1,
-    nodes: Count = 1,
+    devices: Annotated[Count, Field(le=64)] | None = None,
+    nodes: Count | None = None,
     workers: Annotated[Whole, Field(le=256)] | None = None,
     compile: bool = False,
     dry_run: bool = False,
@@ -50,15 +50,16 @@ def train(
         image_size: The side in pixels. By default the recipe's, or the dataset's if that is smaller.
         seed: The seed of every random choice. By default, 0.
         device: auto, cpu, cuda, cuda:N or mps.
-        devices: GPUs, or CPU processes, on each node.
-        nodes: Machines, under srun or torchrun.
+        devices: GPUs, or CPU processes, on each node. By default, those that srun or torchrun started, or else 1.
+        nodes: Machines. srun and torchrun tell it, so only a dry run needs this.
         workers: Loading processes for each device. By default, as many as are needed.
         compile: Run the method through torch.compile.
-        dry_run: Check everything, give the settings, and stop.
+        dry_run: Take one real step, write nothing, and give the settings, and the memory and time to expect.
 
     Returns:
-        The `method`, its `title` and every setting under `config`. Unless this is a dry run, also the `checkpoint`,
-        its `epochs` and `steps`, `resumed_from_step`, the `device`, the `precision` and the last epoch's `metrics`.
+        The `method`, its `title` and every setting under `config`, the `device` and the `precision`. Also the
+        `checkpoint`, its `epochs` and `steps`, `resumed_from_step` and the last epoch's `metrics`; or from a dry run,
+        the memory and time that are `expected`.
         Under srun or torchrun, the ranks after the first get an empty dict.
 
     Example:
@@ -75,11 +76,13 @@ def train(
         if value is not None and str(given.setdefault(name, value)) != str(value):
             raise InputError(f"`{name}=` and `settings=` give {name} different values. Give it once.")
     run = plan_run(method, data, {**(read_config(config) if config else {}), **given})
-    if dry_run:
-        return {"method": run.name, "title": run.title, "config": run.settings}
 
+    from iebench.models.training.dry_run import rehearse
     from iebench.models.training.fitting import fit
     from iebench.models.training.hardware import Hardware
 
+    hardware = Hardware(device, devices, nodes, workers, compile)
+    if dry_run:
+        return rehearse(run, out, hardware) or {}
     with stages_for(progress)("Training", "steps") as report:
-        return fit(run, out, Hardware(device, devices, nodes, workers, compile), report) or {}
+        return fit(run, out, hardware, report) or {}

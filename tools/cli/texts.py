@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.table import Table
 
+from iebench.tools.cli.dry_runs import describe_dry_run
 from iebench.tools.cli.scores import describe_scores
 
 Result = Mapping[str, Any]
@@ -85,7 +86,7 @@ def _exported(result: Result) -> list[str]:
 
 def _trained(summary: Result) -> list[str]:
     if "checkpoint" not in summary:
-        return [f"{name}: {value}" for name, value in summary["config"].items()]
+        return [*(f"{name}: {value}" for name, value in summary["config"].items()), "", *describe_dry_run(summary)]
     from iebench.models.training.logs import summarise
 
     done = "was already trained" if summary["resumed_from_step"] == summary["steps"] else "trained"
