@@ -1,0 +1,113 @@
+"""float16 with its scaler, which a CPU is made to use here, and layers that are adapted to a device."""
+
+import copy
+import math
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+from iebench.models.methods import METHODS
+from iebench.models.networks.backbones import build_backbone
+from iebench.models.training.hardware import Hardware
+from iebench.models.training.layers import lay_out, synchronise_batch_norm
+
+
+@pytest.fixture
+def half(monkeypatch):
+    monkeypatch.setattr(Hardware, "precision", lambda self, run: run.config.precision)
+
+
+def stored(tmp_path):
+    return torch.load(tmp_path / "run" / "checkpoint.pt")
+
+
+def overflowing(monkeypatch, when):
+    """Images too bright for float16 on the calls that `when` picks, which float32 takes in its stride."""
+    forward, calls = METHODS["vicreg"].forward, []
+
+    def brighter(self, batch):
+        calls.append(0)
+        batch.images = batch.images * (1e6 if when(len(calls)) else 1)
+        return forward(self, batch)
+
+    monkeypatch.setattr(METHODS["vicreg"], "forward", brighter)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_learns_in_float16(train, tmp_path, half, method):
+    """The scaler skips steps until it has found its factor, so the run goes on from a small one."""
+    settings = {"precision": "float16", "batch_size": 4, "image_size": 16}
+    assert train(method, **settings).json["precision"] == "float16"
+    checkpoint = stored(tmp_path)
+    assert checkpoint["training"]["scaler"]["scale"] <= 2**16
+    checkpoint["training"]["scaler"]["scale"] = 1 / 8
+    torch.save(checkpoint, tmp_path / "run" / "checkpoint.pt")
+    assert math.isfinite(train(method, **settings, epochs=2).json["metrics"]["loss"])
+    later = stored(tmp_path)
+    assert 0 < later["training"]["scaler"]["scale"] <= 1 / 8
+    assert not torch.equal(*(each["model"]["backbone.conv1.weight"] for each in (checkpoint, later)))
+
+
+@pytest.mark.parametrize("step", [3, 6])
+def test_one_overflow_is_skipped_and_leaves_no_trace(train, tmp_path, monkeypatch, half, step):
+    overflowing(monkeypatch, lambda call: call == step)
+    done = train("vicreg", epochs=3)
+    assert f"step {step} is not finite" in done.err and stored(tmp_path)["step"] == 6
+    assert all(each.isfinite().all() for each in stored(tmp_path)["model"].values())
+    assert all(math.isfinite(value) for row in stored(tmp_path)["training"]["history"] for value in row.values())
+
+
+def test_a_run_of_overflows_stops_and_goes_on_in_float32(train, tmp_path, monkeypatch, half):
+    overflowing(monkeypatch, lambda call: call > 4)
+    error = train("vicreg", epochs=13, expect=1).err
+    assert "not finite at step 24" in error and "Go on with --set precision=float32" in error
+    done = train("vicreg", epochs=13, precision="float32")
+    assert 2 <= done.json["resumed_from_step"] <= 4 and "precision was float16" in done.err
+    assert stored(tmp_path)["config"]["precision"] == "float32" and math.isfinite(done.json["metrics"]["loss"])
+    assert "precision was float32, not float16" in train("vicreg", epochs=13, expect=2).err  # nothing is left to train
+
+
+def test_gradients_that_always_overflow_stop_the_run(train, monkeypatch, half):
+    build = METHODS["vicreg"].build
+
+    def spoilt(self):
+        build(self)
+        self.backbone.conv1.weight.register_hook(lambda gradient: gradient * math.inf)
+
+    monkeypatch.setattr(METHODS["vicreg"], "build", spoilt)
+    assert "not finite at step 32" in train("vicreg", epochs=20, image_size=8, expect=1).err
+
+
+def test_synchronised_batch_norm_computes_what_the_network_did(caplog):
+    class Squashed(nn.BatchNorm1d):
+        def forward(self, features):
+            return super().forward(features).tanh()
+
+    backbone = build_backbone("timm:test_efficientnet", 32)
+    network = nn.Sequential(backbone, nn.BatchNorm1d(backbone.width), Squashed(backbone.width))
+    converted, images = copy.deepcopy(network), torch.randn(4, 3, 32, 32)
+    synchronise_batch_norm(converted)
+    norms = [layer for layer in converted.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
+    assert len(norms) > 9 and all(isinstance(layer, nn.SyncBatchNorm) for layer in norms[:-1])
+    assert "Squashed" in caplog.text
+    torch.testing.assert_close(converted(images), network(images))
+    torch.testing.assert_close(converted.state_dict(), network.state_dict())
+    assert not torch.allclose(nn.SyncBatchNorm.convert_sync_batchnorm(network)(images), converted(images), atol=0.01)
+
+
+@pytest.mark.parametrize("side", [20, 23])
+def test_narrow_networks_compute_the_same_once_laid_out(side):
+    network, images = build_backbone("tv", channels=4, blocks=1).double(), torch.randn(4, 3, side, side).double()
+    laid_out = copy.deepcopy(network)
+    lay_out(laid_out, torch.device("cpu"))
+    torch.testing.assert_close(laid_out(images), network(images))
+
+
+def test_four_channels_train_on_avx2(train_command, tmp_path):
+    arguments = train_command("vicreg", "poses", tmp_path, backbone_channels=4, image_size=64, epochs=10)
+    command, environment = [sys.executable, "-m", "iebench.tools", *arguments], {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run(command, env={**os.environ, **environment}, check=True, timeout=600)
