@@ -1,9 +1,10 @@
 """CSV files as people and spreadsheets save them."""
 
 import csv
+import io
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from iebench.benchmark.errors import InputError
@@ -83,3 +84,19 @@ def _find_header(
 def parse_number(text: str) -> float:
     """A number with a decimal point or comma. Meant for small values, where a comma cannot group thousands."""
     return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+
+
+def as_cell(text: str) -> str:
+    """Text that a spreadsheet will not take for a formula. `from_cell` undoes it."""
+    text = text.encode(errors="backslashreplace").decode()
+    return f"'{text}" if re.match(r"[=+\-@#'\s]", text) else text
+
+
+def from_cell(cell: str) -> str:
+    return cell.removeprefix("'")
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(itertools.chain([header], rows))
+    return text.getvalue()

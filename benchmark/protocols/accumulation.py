@@ -7,28 +7,32 @@ from pathlib import Path
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.files import file_digest, write_atomically
 from iebench.benchmark.io.locks import exclusive
+from iebench.benchmark.protocols.outcomes import OUTCOMES, Outcomes, read_outcomes
+from iebench.benchmark.protocols.pictures import PICTURES
 from iebench.benchmark.protocols.results import RESULTS, Results
 
 logger = logging.getLogger(__name__)
 
-_EARLIER = "earlier"
+EARLIER = "earlier"
 _BY_NAME = ("metrics", "intervals", "constant", "definitions", "details", "sets", "skipped")
 
 
-def add_results(results: Results, files: Mapping[str, bytes], folder: Path, companions: Sequence[str]) -> Results:
-    """What `folder`'s results.json then holds. `companions` name all files that any run may write beside it."""
-    names = [*companions, RESULTS]
+def add_results(results: Results, outcomes: Outcomes, files: Mapping[str, bytes], folder: Path) -> Results:
+    """What `folder`'s results.json then holds."""
+    names = [*PICTURES, OUTCOMES, RESULTS]
     with exclusive(folder / ".results.lock"):
-        stored = [folder / RESULTS, *sorted(folder.glob(f"{_EARLIER}/*/{RESULTS}"))]
+        stored = [folder / RESULTS, *sorted(folder.glob(f"{EARLIER}/*/{RESULTS}"))]
         own = next(filter(None, (_of_same_run(path, results) for path in stored)), None)
+        if earlier := own and _outcomes_of(own):
+            outcomes = Outcomes({**earlier.rows, **outcomes.rows})
         home = own.path.parent if own and own.path else None
         if home != folder and (folder / RESULTS).exists():
-            kept = folder / _EARLIER / file_digest(folder / RESULTS)[:12]
+            kept = folder / EARLIER / file_digest(folder / RESULTS)[:12]
             _move(names, folder, kept)
             logger.warning("%s held the results of another run. They are kept in %s.", folder, kept)
         if home and home != folder:
             _move(names, home, folder)
-        for name, content in files.items():
+        for name, content in {**files, OUTCOMES: outcomes.as_csv().encode()}.items():
             write_atomically(folder / name, content)
         results = _joined(own, results) if own else results
         results.write(folder)
@@ -43,6 +47,14 @@ def _of_same_run(path: Path, results: Results) -> Results | None:
     same_data = not (earlier["data"] and results["data"]) or earlier.data_key == results.data_key
     same_run = earlier.get("run") == results["run"] and not earlier.contradicts(results)
     return earlier if same_run and same_data and earlier.shares_sets(results) else None
+
+
+def _outcomes_of(results: Results) -> Outcomes | None:
+    try:
+        return read_outcomes(results)
+    except InputError as error:  # the new scores must not be lost for it
+        logger.warning("%s", error)
+        return None
 
 
 def _move(names: Sequence[str], source: Path, target: Path) -> None:

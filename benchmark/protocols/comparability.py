@@ -28,7 +28,10 @@ def differences(evaluation: Evaluation) -> list[str]:
     found, manifest = [], evaluation.train.reader.manifest
     if evaluation.protocol != STANDARD:
         found.append(f"the protocol is {evaluation.protocol.name}, not the standard one")
-    found += data_differences(*evaluation.whole)
+    subset = evaluation.subset
+    found += ["only some classes are used"] * bool(subset.classes)
+    found += ["the probes have only some of the labels"] * (subset.label_fraction < 1)
+    found += ["a part of the train split is scored"] if subset.tuning else data_differences(*evaluation.whole)
     if evaluation.seen.by_either.any() and not evaluation.keeps_seen:
         found.append("objects that occur in training are left out")
     if nearest_benchmark(evaluation).startswith("3D"):

@@ -18,6 +18,7 @@ from iebench.benchmark.protocols.seen import Seen
 from iebench.benchmark.protocols.selection import Selection
 from iebench.benchmark.protocols.settings import Protocol
 from iebench.benchmark.protocols.stopping import StandardProbes
+from iebench.benchmark.protocols.subset import Subset
 
 _DEFAULT_OBSERVATIONS = 5
 _Fields = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -39,12 +40,15 @@ class Evaluation:
     seen: Seen
     keeps_seen: bool = False
     """Whether the objects that occur in training are scored all the same."""
+    subset: Subset = Subset()
     _extracted: dict[Any, Any] = field(default_factory=dict)
     _wider: "Evaluation | None" = None
 
     def __post_init__(self) -> None:
         fitted, scored = self.whole
-        self.splits = fitted, scored if self.keeps_seen else scored.without(self.seen.by_either)
+        scored = scored if self.keeps_seen else scored.without(self.seen.by_either)
+        self.subset.require_classes(scored, fitted.reader)
+        self.splits = self.subset.labelled(fitted, self.seed), scored
         self._budgets = self.protocol.train_images, self.protocol.test_images
         self.train, self.test = (
             split.thinned(images, self.seed) for split, images in zip(self.splits, self._budgets, strict=True)
@@ -100,9 +104,7 @@ class Evaluation:
     def whole_images(self, selection: Selection, method: str = "forward") -> Observations:
         if (selection, method) not in self._extracted:
             features = self._features(selection, method)
-            names = selection.reader.manifest.latents
-            found = Observations(features, selection.latents, selection.starts, selection.labels, names=names)
-            self._extracted[selection, method] = found
+            self._extracted[selection, method] = selection.observed(features)
         return self._extracted[selection, method]
 
     def _features(self, selection: Selection, method: str) -> np.ndarray:
@@ -144,7 +146,8 @@ class Evaluation:
         side = self.side if self.sees_patches else self.stored_side
         resize = None if self.sees_patches else preprocessing_of(self.encoder).size
         draws = partial(drawn_views.saccades, self.policy, sequences, drawn, kept, resize)
-        train, test = (Glimpses(*fields, kept) for fields in self._drawn("patches", selections, side, draws))
+        found = self._drawn("patches", selections, side, draws)
+        train, test = (Glimpses(*fields, kept, numbers=numbers) for fields, numbers in found)
         return train, test
 
     def augmented(self, length: int = 1) -> tuple[AugmentedViews, AugmentedViews]:
@@ -153,7 +156,7 @@ class Evaluation:
         contexts = max(targets, wanted)
         draws = partial(drawn_views.augmentations, contexts, targets, self.side)
         found = self._drawn("augmented views", selections, self.stored_side, draws)
-        train, test = (AugmentedViews(*fields, contexts) for fields in found)
+        train, test = (AugmentedViews(*fields, contexts, numbers=numbers) for fields, numbers in found)
         return train, test
 
     @property
@@ -174,7 +177,9 @@ class Evaluation:
             self._extracted[key] = selections, draws
         return self._extracted[key]
 
-    def _drawn(self, what: str, selections: list[Selection], side: int, draws: partial[Draws]) -> list[_Fields]:
+    def _drawn(
+        self, what: str, selections: list[Selection], side: int, draws: partial[Draws]
+    ) -> list[tuple[_Fields, np.ndarray]]:
         found = []
         for role, selection in enumerate(selections):
             plan = draws(seed=2 * self.seed + role)
@@ -182,5 +187,6 @@ class Evaluation:
                 label = f"Encoding {what} of {selection.split}"
                 self._extracted[key] = self.extractor.extract(label, selection, side, draws=plan)
             arrays = self._extracted[key]
-            found.append((arrays["features"], arrays["factors"], selection.starts * plan.count, selection.labels))
+            fields = arrays["features"], arrays["factors"], selection.starts * plan.count, selection.labels
+            found.append((fields, selection.objects))
         return found

@@ -40,6 +40,7 @@ def describe(
     notes += [UNKNOWN_LINEAGE] * (not lineage["known"])
     network = [code_of(encoder), *map(encoder.get, ["weights_sha256", "layers_sha256", "action", "observations"])]
     inputs = [asdict(preprocessing_of(extractor.encoder)), getattr(extractor.encoder, "saccades", None)]
+    subset = evaluation.subset.describe() if evaluation else None
     fields = dict(
         metrics={metric: score.value for metric, score in scores.items()},
         intervals={metric: score.interval for metric, score in scores.items() if score.interval},
@@ -50,7 +51,8 @@ def describe(
         published_table=comparability.nearest_benchmark(evaluation) if evaluation else None,
         notes=notes + [note for outcome in outcomes.values() for note in outcome.notes],
         skipped=skipped,
-        run=_digest(network, inputs, lineage, settings),
+        run=_digest(network, inputs, lineage, settings, *filter(None, [subset])),
+        subset=subset,
         protocol=settings,
         encoder=encoder,
         lineage=lineage,
@@ -94,7 +96,7 @@ def _describe_encoder(extractor: Extractor, evaluation: Evaluation | None) -> di
 
 def _describe_data(evaluation: Evaluation) -> dict[str, Any]:
     (train, test), seen = evaluation.whole, evaluation.seen
-    names = ["/".join(test.reader.index.name_of(number)).lstrip("/") for number in test.objects[seen.by_either]]
+    names = [test.name_of(number)[0] for number in test.objects[seen.by_either]]
     scored = {"scored_sha256": evaluation.splits[1].identity["rows"], "seen": seen.describe()}
     return {
         "data": _describe_split(train, evaluation.train),
@@ -127,9 +129,27 @@ def _data_notes(evaluation: Evaluation) -> list[str]:
     for split in {split.reader.folder: split for split in evaluation.whole}.values():
         if failed := len(split.reader.manifest.failures):
             notes.append(f"Objects that failed when {split.dataset} was built, and are not in it: {failed:,}.")
+    notes += _subset_notes(evaluation)
     if evaluation.protocol.closed_form:
         notes.append(
             f"Quick protocol: closed-form probes, fitted on {len(evaluation.train.objects):,} objects and scored on "
             f"{len(evaluation.test.objects):,} at most. Compare it only with other quick results."
         )
+    return notes
+
+
+def _subset_notes(evaluation: Evaluation) -> list[str]:
+    subset, (whole, scored), labelled, notes = evaluation.subset, evaluation.whole, evaluation.splits[0], []
+    if subset.classes:
+        notes.append(f"Only these classes are fitted on and scored: {', '.join(subset.classes)}.")
+    if subset.tuning:
+        notes.append(
+            f"Tuning scores, for choosing settings and not for reporting: {len(scored.objects):,} objects of the train "
+            "split are held out from the probes. An encoder that was trained on that split has seen them, and if it "
+            "was given labels or poses, their labels or poses too."
+        )
+    if subset.label_fraction < 1:
+        used = len(evaluation.train.objects)
+        capped = f", of which the protocol's budget allows {used:,}" * (used < len(labelled.objects))
+        notes.append(f"The probes have {len(labelled.objects):,} of {len(whole.objects):,} training objects{capped}.")
     return notes

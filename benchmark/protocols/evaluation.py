@@ -3,9 +3,9 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +21,14 @@ from iebench.benchmark.protocols.context import Evaluation
 from iebench.benchmark.protocols.description import describe
 from iebench.benchmark.protocols.extraction import Extractor
 from iebench.benchmark.protocols.lineage import lineage_of
+from iebench.benchmark.protocols.outcomes import Outcomes, rows_of
 from iebench.benchmark.protocols.results import Results
 from iebench.benchmark.protocols.scores import Outcome
 from iebench.benchmark.protocols.seen import is_inherent, seen_objects
-from iebench.benchmark.protocols.selection import choose_splits, open_dataset
+from iebench.benchmark.protocols.selection import open_dataset
 from iebench.benchmark.protocols.settings import Protocol, protocol_named
+from iebench.benchmark.protocols.subset import Subset
 from iebench.benchmark.protocols.tasks import Task, known_tasks, plan
-from iebench.benchmark.protocols.tasks.neighbours import PICTURE
 from iebench.benchmark.protocols.tasks.transfer import LabelledImages
 from iebench.benchmark.protocols.tasks.transfer import transfer as plan_transfer
 from iebench.benchmark.shards.location import DatasetPath, Location
@@ -43,6 +44,9 @@ def evaluate(
     protocol: str | Protocol = "standard",
     tasks: str | Sequence[str] | None = None,
     test_data: Any = None,
+    classes: str | Sequence[str] | None = None,
+    label_fraction: float | None = None,
+    tuning: bool = False,
     transfer: Mapping[str, tuple[LabelledImages, LabelledImages]] | None = None,
     detection: DatasetPath | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -62,9 +66,12 @@ def evaluate(
         protocol: `standard` is the papers'. `quick` fits closed-form probes on a subset.
         tasks: Names of tasks, or `all`. By default, the usual ones for this encoder and this kind of dataset.
         test_data: Another dataset to score the probes on.
+        classes: Fit and score on these classes alone.
+        label_fraction: Fit the probes on this share of each class's training objects.
+        tuning: Score a held-out fifth of `train`, to choose settings on. `val` and `test` are not read.
         transfer: For each name, the (image, label) pairs to fit a linear probe on and those to score it on.
         detection: A folder in COCO format, or a dataset rendered with masks.
-        out: The folder for `results.json` and the picture of neighbours. By default, nothing is written. The same
+        out: The folder for `results.json`, `outcomes.csv` and pictures. By default, nothing is written. The same
             run's earlier scores there are added to, and another run's are moved to `out/earlier`.
         cache: Where features are kept. By default `out/cache`, or a temporary folder.
         name: What reports call this run. Other weights of one name, trained alike, are averaged as seeds.
@@ -86,6 +93,12 @@ def evaluate(
     if not isinstance(encoder, nn.Module):
         raise InputError(f"The encoder must be a torch.nn.Module, not a {type(encoder).__name__}.")
     started, settings, named = time.monotonic(), protocol_named(protocol), task_names(tasks)
+    if (classes is not None or label_fraction is not None or tuning) and (
+        transfer or detection or {*(named or [])} & {*_ELSEWHERE}
+    ):
+        raise InputError(
+            "`classes=`, `label_fraction=` and `tuning=True` do not apply to transfer or detection. Score those apart."
+        )
     place, known = find_devices(device)[0], known_tasks()
     with ExitStack() as stack:
         if cache is None:
@@ -99,10 +112,13 @@ def evaluate(
         if needs_dataset(named):
             if dataset is None:
                 raise InputError("These tasks need a dataset. Give the folder of one that iebench built.")
-            splits = choose_splits(open_dataset(dataset), None if test_data is None else open_dataset(test_data))
-            seen = seen_objects(*splits, lineage_of(encoder))
+            reader = open_dataset(dataset)
+            subset = Subset.asked(reader, classes, label_fraction, tuning)
+            splits = subset.splits(reader, None if test_data is None else open_dataset(test_data))
+            # Pre-training on `train` has seen every tuning object.
+            seen = seen_objects(*splits, None if tuning else lineage_of(encoder))
             as_published = not comparability.data_differences(*splits) and is_inherent(seen, splits[1])
-            evaluation = Evaluation(extractor, settings, seed, splits, seen, as_published)
+            evaluation = Evaluation(extractor, settings, seed, splits, seen, as_published, subset)
             chosen, skipped = plan(
                 evaluation, named and [task for task in named if task in known], "all" in (named or [])
             )
@@ -119,7 +135,16 @@ def evaluate(
     if out is None:
         return results
     files = {file: content for outcome in outcomes.values() for file, content in outcome.files.items()}
-    return add_results(results, files, Path(out), [PICTURE])
+    return add_results(results, _tabulated(outcomes.values(), evaluation), files, Path(out))
+
+
+def _tabulated(outcomes: Iterable[Outcome], evaluation: Evaluation | None) -> Outcomes:
+    rows, in_dataset = {}, evaluation and lru_cache(maxsize=None)(evaluation.test.name_of)
+    for outcome in outcomes:
+        for metric, score in outcome.scores.items():
+            if score.terms and (name_of := outcome.name_of or in_dataset):
+                rows[metric] = list(rows_of(score.terms, name_of))
+    return Outcomes(rows)
 
 
 def _score(task: Task, evaluation: Evaluation) -> Outcome:

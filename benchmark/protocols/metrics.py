@@ -14,6 +14,11 @@ class Metric:
     chance: str | None = None
     """What its entry under `constant` is the score of, if it has one."""
 
+    @property
+    def top(self) -> float | None:
+        """It lies between 0 and this. An R² has no lower end."""
+        return None if "R²" in self.title else {"%": 100.0, "degrees": 180.0}.get(self.unit, 1.0)
+
     def format(self, value: float) -> str:
         digits = 1 if self.unit else 3
         return f"{round(value, digits) + 0.0:.{digits}f}"
@@ -24,6 +29,7 @@ _COMMONEST, _MEAN, _SHUFFLED = (
     "the mean training target",
     "a random order",
 )
+_FITTED, _UNMOVED = "with a predictor fitted on frozen features (iebench's own protocol)", "applying no transformation"
 _NEIGHBOURS = "of the 5 nearest scored images"
 # By a pattern of the name. Its groups fill the texts in, and `{0}` is then the probe's target or a number.
 METRICS = {
@@ -41,6 +47,13 @@ METRICS = {
     "retrieval(?:_other)?_same_class": Metric("same class", f"the share {_NEIGHBOURS} in the query's class", "%"),
     "retrieval_same_object": Metric("same object", f"the share {_NEIGHBOURS} that show the query's object", "%"),
     "retrieval(?:_other)?_angle_deg": Metric("angle", f"mean rotation {_NEIGHBOURS} from the query", "degrees", False),
+    "mrr_fitted": Metric("MRR, fitted", f"mean reciprocal rank of the target, {_FITTED}", chance=_UNMOVED),
+    r"h_at_(\d+)_fitted": Metric(
+        "H@{0}, fitted", f"the share of targets in the first {{0}}, {_FITTED}", chance=_UNMOVED
+    ),
+    "pre_fitted": Metric(
+        "PRE, fitted", f"1 - <q, q'>² of the target and what is retrieved, {_FITTED}", "", False, _UNMOVED
+    ),
     "mrr": Metric("MRR", "mean reciprocal rank of the target among its object's views", chance=_SHUFFLED),
     r"h_at_(\d+)": Metric(
         "H@{0}", "the share of targets among the first {0} of their object's views", chance=_SHUFFLED

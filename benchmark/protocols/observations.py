@@ -18,6 +18,7 @@ class Observations:
     factors: Array  # (rows, P): latents, augmentation parameters or fixation positions
     starts: Integers
     labels: Integers  # by object; -1 where there is none
+    numbers: Integers = field(kw_only=True)  # by object: its number in its dataset, which scores are grouped by
     names: Sequence[str] = field(default=LATENT_NAMES, kw_only=True)  # of the factors, if they are latents
 
     @property
@@ -27,6 +28,9 @@ class Observations:
 
     def objects_of(self, rows: Integers) -> Integers:
         return np.searchsorted(self.starts, rows, side="right") - 1
+
+    def numbers_of(self, rows: Integers) -> Integers:
+        return self.numbers[self.objects_of(rows)]
 
     def eligible(self, length: int = 1, labelled: bool = False) -> Integers:
         return np.flatnonzero((self.counts >= length) & ((self.labels >= 0) | (not labelled)))
@@ -65,7 +69,8 @@ class Glimpses(Observations):
 
     def first_patches(self) -> Observations:
         every = slice(None, None, self.length)
-        return Observations(self.features[every], self.factors[every], self.starts // self.length, self.labels)
+        starts = self.starts // self.length
+        return Observations(self.features[every], self.factors[every], starts, self.labels, numbers=self.numbers)
 
     def draw(self, objects: Integers, length: int, random: np.random.Generator) -> Integers:
         sequence = random.integers(np.diff(self.starts)[objects] // self.length)

@@ -38,6 +38,7 @@ class ResultsFile(StoredFile):
     sets: dict[str, str]
     skipped: dict[str, str]
     details: dict[str, dict[str, Any]]
+    subset: dict[str, Any] | None = None
 
     @classmethod
     def migrate(cls, fields: dict[str, Any]) -> dict[str, Any]:

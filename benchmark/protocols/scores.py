@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,29 @@ _RESAMPLES = 1000
 _LEAST_VARIANCE = 1e-14
 
 
+class Terms(NamedTuple):
+    """A score taken apart, with an entry for each scored sample: it is `totals.sum() / weights.sum()`."""
+
+    objects: Integers
+    weights: Array
+    totals: Array
+    turns: Array | None = None
+    """The size of each sample's rotation in degrees, where the score is also wanted by that."""
+
+
 @dataclass(frozen=True)
 class Score:
-    """`constant` is what a predictor scores that never looks at the images."""
+    """`constant` is what a predictor scores that never looks at the images. A median has no `terms`."""
 
     value: float
     interval: tuple[float, float] | None = None
     constant: float | None = None
+    terms: Terms | None = field(default=None, compare=False, repr=False)
+
+    def by_rotation(self, quaternions: Array) -> "Score":
+        """The same, knowing each sample's rotation."""
+        turns = angular_errors(quaternions, np.array([0.0, 0.0, 0.0, 1.0]))
+        return replace(self, terms=self.terms and self.terms._replace(turns=turns))
 
 
 def sums_by_object(terms: NDArray, objects: Integers) -> Array:
@@ -67,10 +83,11 @@ def _ratio(
 ) -> Score:
     sums, sizes = sums_by_object(np.stack([values * weights, weights], axis=1), objects).T
     value = float(top * sums.sum() / sizes.sum())
+    terms = Terms(objects, weights, top * weights * values)
     if len(sums) < 2:
-        return Score(value)
+        return Score(value, terms=terms)
     low, high = interval(sums, sizes, dependence)
-    return Score(value, (min(top * low, value), max(top * high, value)))
+    return Score(value, (min(top * low, value), max(top * high, value)), terms=terms)
 
 
 def _dependence(values: NDArray, objects: Integers, partners: Integers) -> float:
@@ -135,16 +152,18 @@ def _r2(target: Array, predicted: Array, objects: Integers) -> Score:
         return (error / np.where(spread > _LEAST_VARIANCE * count, spread, np.nan)).mean(axis=-1)
 
     centred = target - target.mean(axis=0)
-    terms = np.hstack([np.ones((len(target), 1)), np.square(target - predicted), centred, np.square(centred)])
-    sums = sums_by_object(terms, objects)
+    errors, spreads = np.square(target - predicted), np.square(centred)
+    sums = sums_by_object(np.hstack([np.ones((len(target), 1)), errors, centred, spreads]), objects)
     total = sums.sum(axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
         share, without_each = float(unexplained(total)), unexplained(total - sums)
+        weights, missed = ((each / spreads.mean(axis=0)).mean(axis=1) for each in (spreads, errors))
+    terms = Terms(objects, weights, weights - missed)
     if not np.isfinite(without_each).all():  # one object holds all the variation of a column
-        return Score(1 - share)
+        return Score(1 - share, terms=terms)
     ends = intervals.by_jackknife(np.log(max(share, _LEAST_VARIANCE)), np.log(without_each.clip(_LEAST_VARIANCE)))
     least, most = np.exp(np.minimum(ends, -np.log(_LEAST_VARIANCE)))
-    return Score(1 - share, (1 - max(float(most), share), 1 - min(float(least), share)))
+    return Score(1 - share, (1 - max(float(most), share), 1 - min(float(least), share)), terms=terms)
 
 
 def angular_errors(target: Array, predicted: Array) -> Array:
@@ -161,3 +180,5 @@ class Outcome:
     details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)
+    name_of: Callable[[int], tuple[str, str]] | None = None
+    """A scored object's name and class, from its number, where the objects are not the scored dataset's."""

@@ -54,11 +54,13 @@ class Seen:
         return ", ".join(f"{int(flags.sum()):,} in the {name}" for name, flags in whose.items() if flags.any())
 
 
-def seen_objects(train: Selection, test: Selection, lineage: Lineage) -> Seen:
-    """Refuses a split that has no other objects."""
+def seen_objects(train: Selection, test: Selection, lineage: Lineage | None) -> Seen:
+    """Refuses a split that has no other objects. Without a `lineage`, only the probes' objects count."""
     marks_of = {reader: identities(reader) for reader in {train.reader, test.reader}}
     marks, fitted = (marks_of[split.reader][split.objects] for split in (test, train))
-    seen = Seen(among(marks, fitted), among(marks, lineage.marks_in(train.reader, test.reader)))
+    seen = Seen(
+        among(marks, fitted), among(marks, lineage.marks_in(train.reader, test.reader) if lineage else fitted[:0])
+    )
     seen.require_unseen(test.title)
     return seen
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.loaders.indexed import IndexedDataset
+from iebench.benchmark.protocols.observations import Observations
 from iebench.benchmark.protocols.scores import Array, Integers
 from iebench.benchmark.protocols.sizes import typical_side
 from iebench.benchmark.shards import ShardReader
@@ -64,6 +65,17 @@ class Selection:
     def latents(self) -> Array:
         return self.reader.index.latents[self.rows]
 
+    def observed(self, features: Any) -> Observations:
+        """With a row of `features` for each view."""
+        names = self.reader.manifest.latents
+        return Observations(features, self.latents, self.starts, self.labels, numbers=self.objects, names=names)
+
+    def name_of(self, number: int) -> tuple[str, str]:
+        """The name and the class of the dataset's object `number`."""
+        label = self.reader.index.object_label[number]
+        name = "/".join(self.reader.index.name_of(number)).lstrip("/")
+        return name, self.reader.manifest.classes[label] if label >= 0 else ""
+
     def thinned(self, images: int | None, seed: int) -> "Selection":
         """At most about `images` images: fewer views of each object first, then fewer objects."""
         most = int(np.diff(self.starts).max())
@@ -102,11 +114,15 @@ def open_dataset(dataset: Any) -> ShardReader:
     return reader if isinstance(reader, ShardReader) else ShardReader(reader)
 
 
+def training_split(reader: ShardReader) -> Selection:
+    if "train" not in reader.manifest.splits:
+        raise InputError(f"{reader.folder} has no train split to fit probes on, only {_splits(reader)}.")
+    return whole_split(reader, "train")
+
+
 def choose_splits(fitted: ShardReader, scored: ShardReader | None) -> tuple[Selection, Selection]:
     """`train`, and `val` or else `test`. Another dataset's labels are renumbered to match by class name."""
-    if "train" not in fitted.manifest.splits:
-        raise InputError(f"{fitted.folder} has no train split to fit probes on, only {_splits(fitted)}.")
-    train, other = _whole(fitted, "train"), scored or fitted
+    train, other = training_split(fitted), scored or fitted
     names: list[str] = [name for name in ("val", "test") if name in other.manifest.splits]
     if scored and not names and len(scored.manifest.splits) == 1:
         names = list(scored.manifest.splits)
@@ -115,7 +131,7 @@ def choose_splits(fitted: ShardReader, scored: ShardReader | None) -> tuple[Sele
             f"{other.folder} has no val or test split to score, only {_splits(other)}. "
             "Build it with more objects or with another `split=`, or give `test_data=`."
         )
-    test = _whole(other, names[0])
+    test = whole_split(other, names[0])
     if other.manifest.classes != fitted.manifest.classes:
         known = {name: label for label, name in enumerate(fitted.manifest.classes)}
         renumbered = [known.get(name, len(known) + label) for label, name in enumerate(other.manifest.classes)]
@@ -127,7 +143,7 @@ def _splits(reader: ShardReader) -> str:
     return ", ".join(reader.manifest.splits)
 
 
-def _whole(reader: ShardReader, split: str) -> Selection:
+def whole_split(reader: ShardReader, split: str) -> Selection:
     index, span, rows = reader.index, reader.index.objects(split), reader.index.rows(split)
     objects = np.arange(span.start, span.stop)
     starts = np.append(index.object_first[objects], rows.stop) - rows.start

@@ -22,7 +22,9 @@ GOLDEN = np.load(Path(__file__).parents[1] / "data" / "method_goldens.npz")
 
 def observations(features, factors, views):
     objects = len(features) // views
-    return Observations(features, factors, np.arange(objects + 1) * views, np.zeros(objects, np.int64))
+    return Observations(
+        features, factors, np.arange(objects + 1) * views, np.zeros(objects, np.int64), numbers=np.arange(objects)
+    )
 
 
 def test_r2_matches_the_authors_values():
@@ -96,7 +98,7 @@ def test_intervals_resample_objects_not_views():
 
 
 def test_drawn_views_are_distinct_uniform_and_prefixes_of_longer_draws():
-    data = Observations(None, np.empty(0), np.array([0, 3, 7]), np.zeros(2, int))
+    data = Observations(None, np.empty(0), np.array([0, 3, 7]), np.zeros(2, int), numbers=np.arange(2))
     objects = np.tile([0, 1], 6000)
     rows = data.draw(objects, 3, np.random.default_rng(0))
     assert (data.objects_of(rows) == objects[:, None]).all()

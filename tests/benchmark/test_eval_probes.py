@@ -39,12 +39,22 @@ def scenes(encode, objects, shares=(1 / 3,) * 3, turn=np.pi / 2):
         )
         labels = np.searchsorted(np.cumsum(shares), (np.arange(count) + 0.5) / count)
         features = encode(latents, np.eye(len(shares))[labels.repeat(VIEWS)], random)
-        splits.append(Observations(features.astype(np.float32), latents, np.arange(count + 1) * VIEWS, labels))
+        splits.append(
+            Observations(
+                features.astype(np.float32), latents, np.arange(count + 1) * VIEWS, labels, numbers=np.arange(count)
+            )
+        )
     return splits
 
 
 def images(features, labels):
-    return Observations(features, np.empty((len(labels), 0)), np.arange(len(labels) + 1), np.array(labels))
+    return Observations(
+        features,
+        np.empty((len(labels), 0)),
+        np.arange(len(labels) + 1),
+        np.array(labels),
+        numbers=np.arange(len(labels)),
+    )
 
 
 def top1(probes, train, test):

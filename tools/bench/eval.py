@@ -66,7 +66,7 @@ def _synthetic(folder: Path, objects: int, seed: int) -> Observations:
             yield {"features": features}
 
     features = cached(folder, Extraction({"seed": seed}, edges, compute))["features"]
-    return Observations(features, latents, np.arange(objects + 1) * SCENE_VIEWS, labels)
+    return Observations(features, latents, np.arange(objects + 1) * SCENE_VIEWS, labels, numbers=np.arange(objects))
 
 
 def _full_size(folder: Path, objects: int, progress: Progress) -> Figures:
@@ -113,7 +113,7 @@ class _LiveFeatures:
 
 def _live(split: Selection, extractor: Extractor) -> Observations:
     features = _LiveFeatures(load(split.reader.folder, split.split), extractor)
-    return Observations(features, split.latents, split.starts, split.labels)
+    return split.observed(features)
 
 
 def _projection(bench: Bench, objects: int, probe_seconds: float) -> Figures:

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.table import Table
 
+from iebench.tools.cli.comparison import describe_comparison
 from iebench.tools.cli.scores import describe_scores
 
 Result = Mapping[str, Any]
@@ -124,6 +125,7 @@ TEXTS: dict[str, Callable[[Any], Any]] = {
     "inspect": lambda summary: _printable(_inspected(summary)),
     "train": _trained,
     "eval": describe_scores,
+    "compare": describe_comparison,
     "report": _reported,
     "miniature": lambda result: [result["text"], f"A miniature, not the papers' benchmark. See {result['report']}"],
 }

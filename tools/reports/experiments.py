@@ -47,10 +47,13 @@ class Experiment:
         evaluations = {(_weights(run), _evaluation_seed(run)) for run in self.runs}
         return len(evaluations) > len(dict(evaluations))
 
-    def summary(self, metric: str) -> Summary | None:
-        # A seed is a training run: the same weights count once, however often they were saved or scored.
+    def seeds(self, metric: str) -> list[Results]:
+        """A seed is a training run: the same weights count once, however often they were saved or scored."""
         scored = sorted((run for run in self.runs if metric in run.metrics), key=_evaluation_seed, reverse=True)
-        runs = list({_weights(run): run for run in scored}.values())
+        return list({_weights(run): run for run in scored}.values())
+
+    def summary(self, metric: str) -> Summary | None:
+        runs = self.seeds(metric)
         values = [run.metrics[metric] for run in runs]
         if len(runs) == 1:
             interval = runs[0]["intervals"].get(metric)

@@ -9,8 +9,9 @@ from iebench.benchmark.errors import InputError
 from iebench.benchmark.protocols.context import Evaluation
 from iebench.benchmark.protocols.encoder import action_of, offers
 from iebench.benchmark.protocols.scores import Outcome
-from iebench.benchmark.protocols.targets import Target
+from iebench.benchmark.protocols.targets import ROTATION, Target
 from iebench.benchmark.protocols.tasks import equivariance, neighbours, probing, requirements, sequences
+from iebench.benchmark.protocols.tasks.fitted_equivariance import fitted_equivariance
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,11 @@ def known_tasks() -> dict[str, Task]:
         "retrieval": Task(neighbours.retrieval, [requirements.gallery]),
         "equivariance": Task(equivariance.on_scored_split, transforms, _transforms),
         "equivariance-train": Task(equivariance.on_both_splits, transforms, _never),
+        "fitted-equivariance": Task(
+            fitted_equivariance,
+            [requirements.posed_views, partial(requirements.variation, ROTATION), requirements.objects_to_hold_out],
+            lambda evaluation: evaluation.has_views,
+        ),
         "parts": Task(
             probing.parts,
             [requirements.parts, requirements.posed_views, requirements.pairs, requirements.labels],

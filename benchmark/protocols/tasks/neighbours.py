@@ -1,23 +1,18 @@
 """k-NN accuracy and retrieval in feature space, with a picture of the neighbours. No protocol is published."""
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from iebench.benchmark import poses
-from iebench.benchmark.io.images import encode_image
 from iebench.benchmark.protocols.context import Evaluation
 from iebench.benchmark.protocols.held_out import Choice, class_folds, constant_credit, is_gain, record
 from iebench.benchmark.protocols.observations import Observations
+from iebench.benchmark.protocols.pictures import GIVEN, NEIGHBOURS, PICTURED, RIGHT, WRONG, sheet
 from iebench.benchmark.protocols.probes import no_answer
 from iebench.benchmark.protocols.scores import Integers, Outcome, angular_errors, mean_score
 from iebench.benchmark.protocols.search import nearest, some_queries
 from iebench.benchmark.protocols.tasks.probing import accuracy_score
 
-PICTURE = "neighbours.png"
 _K = 5
-_PICTURED = 8
-_TILE, _FRAME, _GAP = 96, 3, 12
-_QUERY, _SAME_CLASS, _OTHER_CLASS = "#555555", "#0072b2", "#e69f00"
 
 
 def knn(evaluation: Evaluation) -> Outcome:
@@ -49,7 +44,7 @@ def knn(evaluation: Evaluation) -> Outcome:
             choice = Choice(len(np.unique(owners)), constant=not is_gain(gain, owners))
     objects = test.objects_of(queries)
     predicted = no_answer(test, queries) if choice and choice.constant else vote(test.gather(queries))
-    score = accuracy_score(train, objects, test.labels[objects], predicted)
+    score = accuracy_score(train, test.numbers[objects], test.labels[objects], predicted)
     outcome = Outcome({"knn_top1": score}, {"k": k, "queries": len(queries), "of": len(rows)})
     record(outcome, {"knn_top1": choice})
     return outcome
@@ -70,15 +65,16 @@ def retrieval(evaluation: Evaluation) -> Outcome:
         if not len(asker):
             continue
         own, neighbour = objects[asker], test.objects_of(found[asker, rank])
-        if (labelled := test.labels[own] >= 0).any():
-            same = test.labels[own] == test.labels[neighbour]
+        labelled, same = test.labels[own] >= 0, test.labels[own] == test.labels[neighbour]
+        own, neighbour = test.numbers[own], test.numbers[neighbour]
+        if labelled.any():
             outcome.scores[f"{name}_same_class"] = mean_score(same[labelled], own[labelled], 100, neighbour[labelled])
         if name == "retrieval":
             outcome.scores["retrieval_same_object"] = mean_score(own == neighbour, own, 100)
         if evaluation.has_views:
             pair = (poses.quaternion(test.factors[rows]) for rows in (queries[asker], found[asker, rank]))
             outcome.scores[f"{name}_angle_deg"] = mean_score(angular_errors(*pair), own, 180, neighbour)
-        outcome.files[PICTURE] = _picture(evaluation, test, queries, found)
+        outcome.files[NEIGHBOURS] = _picture(evaluation, test, queries, found)
     return outcome
 
 
@@ -86,17 +82,14 @@ def _picture(evaluation: Evaluation, test: Observations, queries: Integers, foun
     """One query a row, then its neighbours, framed by whether they share its class."""
     selection = evaluation.single_selections()[1]
     _, first_of_object = np.unique(test.objects_of(queries), return_index=True)
-    shown = first_of_object[some_queries(len(first_of_object), _PICTURED, evaluation.seed)]
-    step = _TILE + 2 * _FRAME + 2
-    sheet = Image.new("RGB", ((_K + 1) * step + _GAP, len(shown) * step), "white")
-    for line, query in enumerate(shown):
+    shown = first_of_object[some_queries(len(first_of_object), PICTURED, evaluation.seed)]
+    lines = []
+    for query in shown:
         rows = np.array([queries[query], *found[query][found[query] >= 0]])
         objects = test.objects_of(rows)
-        for column, (row, owner) in enumerate(zip(rows, objects, strict=True)):
-            # A patch is shown by the image that it was cut from.
-            pixels = selection.image(selection.starts[owner] if evaluation.sees_patches else row)[..., :3]
-            tile = ImageOps.fit(Image.fromarray(pixels), (_TILE, _TILE))
-            same = test.labels[owner] == test.labels[objects[0]]
-            colour = _QUERY if column == 0 or test.labels[owner] < 0 else _SAME_CLASS if same else _OTHER_CLASS
-            sheet.paste(ImageOps.expand(tile, _FRAME, colour), (column * step + _GAP * (column > 0), line * step))
-    return encode_image(np.asarray(sheet), "png")
+        labels = test.labels[objects]
+        # A patch is shown by the image that it was cut from.
+        images = map(selection.image, selection.starts[objects] if evaluation.sees_patches else rows)
+        frames = [GIVEN, *(GIVEN if label < 0 else RIGHT if label == labels[0] else WRONG for label in labels[1:])]
+        lines.append(list(zip(images, frames, strict=True)))
+    return sheet(lines)

@@ -17,11 +17,11 @@ _CHUNK = 8192
 
 
 def classify(fit: Fit, test: Observations) -> tuple[Integers, Integers, Integers]:
-    """The object, true label and predicted label of every labelled row of `test`."""
+    """The object's number, true label and predicted label of every labelled row of `test`."""
     rows = test.rows_of(test.eligible(labelled=True))
     chunks = [fit.predict(test, rows[at : at + _CHUNK, None]) for at in range(0, len(rows), _CHUNK)]
     objects = test.objects_of(rows)
-    return objects, test.labels[objects], np.concatenate(chunks)
+    return test.numbers[objects], test.labels[objects], np.concatenate(chunks)
 
 
 def accuracy_score(train: Observations, objects: Integers, truth: Integers, predicted: Integers) -> Score:
@@ -53,7 +53,7 @@ def regress(
         rows = test.rows_of(test.eligible())[:, None]
     else:
         rows = target.draw(test, np.repeat(test.eligible(2), draws), random)
-    truth, objects = target.truth(test, rows), test.objects_of(rows[:, 0])
+    truth, objects = target.truth(test, rows), test.numbers_of(rows[:, 0])
     varying = scores.varying_columns(truth)
     if not varying.any():
         return Outcome(notes=[f"No {part}{target.metric} score: the target is the same in every scored sample."])
@@ -80,7 +80,7 @@ def _regression_scores(target: Target, truth: Array, predicted: Array, objects: 
     }
     if target.change.join is poses.quaternion_between:
         errors = scores.angular_errors(truth, predicted)
-        found[f"{target.metric}_error_deg"] = scores.mean_score(errors, objects, 180)
+        found[f"{target.metric}_error_deg"] = scores.mean_score(errors, objects, 180).by_rotation(truth)
         found[f"{target.metric}_error_deg_median"] = scores.median_score(errors, objects, 180)
     return found
 

@@ -52,6 +52,12 @@ def pairs(evaluation: Evaluation) -> str | None:
     return None
 
 
+def objects_to_hold_out(evaluation: Evaluation) -> str | None:
+    if np.count_nonzero(np.diff(evaluation.train.starts) > 1) < 2:
+        return f"{evaluation.train.title} has fewer than two objects with several views. Use a larger dataset."
+    return None
+
+
 def variation(target: Target, evaluation: Evaluation) -> str | None:
     if target.views == 2 and (lacking := pairs(evaluation)):
         return lacking

@@ -76,5 +76,6 @@ def _joined(evaluation: Evaluation, data: Observations, rows: Integers, by_mean:
             continue
         actions = actions_between(evaluation.encoder, factors[:, :-1], factors[:, 1:], data.names)
         joined.append(evaluation.extractor.call("aggregate", torch.from_numpy(features), actions))
-    labels = data.labels[data.objects_of(rows[:, 0, 0])]
-    return Observations(np.concatenate(joined), np.empty((len(sequences), 0)), np.arange(objects + 1) * draws, labels)
+    owners, starts = data.objects_of(rows[:, 0, 0]), np.arange(objects + 1) * draws
+    nothing = np.empty((len(sequences), 0))
+    return Observations(np.concatenate(joined), nothing, starts, data.labels[owners], numbers=data.numbers[owners])

@@ -119,6 +119,8 @@ def transfer(
     outcome = Outcome(details={"train": len(train), "test": len(test), "size": side, "runs": protocol.transfer_runs})
     outcome.details |= {"fingerprint": _fingerprint(splits, seen), "seen": seen.describe()}
     outcome.notes += seen.notes(f"Objects of {name}")
+    labels = dict(zip(test.chosen.tolist(), test.labels.tolist(), strict=True))
+    outcome.name_of = lambda position: (str(position), str(labels[position]))
     if unknown := np.count_nonzero((test.labels >= 0) & ~np.isin(test.labels, known)):
         outcome.notes.append(f"Images of {name} whose class is not in training, and which count as wrong: {unknown:,}.")
     return partial(_probe, name, (train, test), side, outcome, extractor, protocol, seed)
@@ -175,4 +177,5 @@ def _fingerprint(splits: tuple[LabelledImages, LabelledImages], seen: Seen) -> s
 
 def _observations(extractor: Extractor, label: str, images: _Subset, side: int) -> Observations:
     features = extractor.extract(label, images, side)["features"]
-    return Observations(features, np.empty((len(images), 0)), np.arange(len(images) + 1), images.labels)
+    starts = np.arange(len(images) + 1)
+    return Observations(features, np.empty((len(images), 0)), starts, images.labels, numbers=images.chosen)

@@ -1,0 +1,31 @@
+"""The pictures that tasks leave beside the results: rows of framed views."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from iebench.benchmark.io.images import encode_image
+
+PICTURES = NEIGHBOURS, RETRIEVED, RETRIEVED_FITTED = "neighbours.png", "retrieved.png", "retrieved-fitted.png"
+PICTURED = 8
+GIVEN, RIGHT, WRONG = "#555555", "#0072b2", "#e69f00"
+Tile = tuple[NDArray[np.uint8], str]
+"""Pixels, and the colour of their frame."""
+
+_TILE, _FRAME, _GAP, _HEADING = 96, 3, 12, 22
+
+
+def sheet(rows: Sequence[Sequence[Tile]], given: int = 1, headings: Sequence[str] = ()) -> bytes:
+    """A PNG, with a gap after the first `given` columns."""
+    step, top, columns = _TILE + 2 * _FRAME + 2, _HEADING * bool(headings), max(map(len, rows))
+    lefts = [column * step + _GAP * (column >= given) for column in range(columns)]
+    page = Image.new("RGB", (columns * step + _GAP, top + len(rows) * step), "white")
+    for left, heading in zip(lefts, headings, strict=False):
+        ImageDraw.Draw(page).text((left + step / 2, top / 2), heading, "black", ImageFont.load_default(14), "mm")
+    for line, tiles in enumerate(rows):
+        for left, (pixels, colour) in zip(lefts, tiles, strict=False):
+            tile = ImageOps.fit(Image.fromarray(pixels[..., :3]), (_TILE, _TILE))
+            page.paste(ImageOps.expand(tile, _FRAME, colour), (left, top + line * step))
+    return encode_image(np.asarray(page), "png")
