@@ -51,7 +51,7 @@ def test_the_rows_add_up_to_every_score_but_medians(scenes, tmp_path):
 
 def test_rows_name_their_objects_when_some_are_not_scored(tmp_path):
     plan = synthetic_plan(objects=48, objects_per_shard=48)
-    items = [replace(item, views=2) if item.model in ("model0009", "model0022") else item for item in plan.objects]
+    items = [item._replace(views=2) if item.model in ("model0009", "model0022") else item for item in plan.objects]
     build(replace(plan, objects=items), SyntheticProducer(), tmp_path / "data", Execution(workers=0))
     _, table = scored(Muddled(), tmp_path / "data", tmp_path, "observations")
     rows = table[table.metric == "top1_mean@4"].set_index("object")
