@@ -7,16 +7,19 @@ from lightning_utilities import apply_to_collection
 
 from iebench.models.methods import Batch, Method
 from iebench.models.training.module import output_of
+from iebench.models.training.notices import silenced
 from iebench.models.training.run import Run
 from iebench.models.training.steps import Steps, make_batch
 
 
-def smaller(run: Run, samples: int) -> Run:
-    return replace(run, config=run.config.model_copy(update={"batch_size": samples}))
+def steps_of(run: Run, samples: int) -> Steps:
+    """As if a batch had this many."""
+    with silenced("iebench"):  # what an epoch of such batches leaves out is not true of the run
+        return Steps(replace(run, config=run.config.model_copy(update={"batch_size": samples})))
 
 
-def first_batch(run: Run, device: torch.device) -> Batch:
-    loaded = apply_to_collection(Steps(run)[0], torch.Tensor, lambda tensor: tensor.to(device))
+def first_batch(run: Run, samples: int, device: torch.device) -> Batch:
+    loaded = apply_to_collection(steps_of(run, samples)[0], torch.Tensor, lambda tensor: tensor.to(device))
     return make_batch(run, loaded, run.method.views, torch.Generator().manual_seed(0))
 
 

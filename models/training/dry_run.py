@@ -9,16 +9,18 @@ from typing import Any
 import torch
 
 from iebench.benchmark.errors import InputError
-from iebench.models.training.bare_step import BareStep, first_batch, smaller
+from iebench.models.training.bare_step import BareStep, first_batch, steps_of
 from iebench.models.training.folder import earlier_run
 from iebench.models.training.hardware import Hardware
 from iebench.models.training.layers import lay_out
 from iebench.models.training.memory import (
+    GIB,
     Footprint,
     advising_on_memory,
     count_peak,
     footprint,
     is_out_of_memory,
+    too_little_memory,
     with_margin,
 )
 from iebench.models.training.optimisation import build_optimiser
@@ -28,6 +30,7 @@ from iebench.models.training.steps import Steps, fits_in_memory
 
 _FIRST_SAMPLES = 4
 _LONGEST_CPU_SECONDS = 3.0
+_FITS_ANY_GPU = 2 * GIB
 
 
 def rehearse(run: Run, folder: Path, hardware: Hardware) -> dict[str, Any] | None:
@@ -45,9 +48,11 @@ def rehearse(run: Run, folder: Path, hardware: Hardware) -> dict[str, Any] | Non
     found = footprint(run, hardware)
     with advising_on_memory(run, hardware), torch.random.fork_rng(devices=[]):
         samples, loss, computing = _time_a_step(run, hardware, found)
-        reading = 0.0 if not workers and fits_in_memory(run) else _time_reading(smaller(run, samples))
+        reading = 0.0 if not workers and fits_in_memory(run) else _time_reading(steps_of(run, samples))
     seconds = (max(computing, reading / workers) if workers else computing + reading) * share / samples
-    on_cuda = [count_peak(run, share, run.config.precision, recompute) for recompute in (False, True)]
+    counted = precision == run.config.precision and not found.recomputes
+    on_cuda = found.peak if counted else count_peak(run, share, run.config.precision)
+    recomputed = count_peak(run, share, run.config.precision, recompute=True) if on_cuda > _FITS_ANY_GPU else 0
     return {
         "method": run.name,
         "title": run.title,
@@ -62,10 +67,10 @@ def rehearse(run: Run, folder: Path, hardware: Hardware) -> dict[str, Any] | Non
             "loss": loss if math.isfinite(loss) else None,
             "memory_bytes": found.peak or None,
             "available_bytes": found.room,
-            "fits": found.fits and (samples == share or device.type != "cuda"),
+            "fits": samples == share if device.type == "cuda" else found.fits,
             "recomputes_activations": found.recomputes,
-            "cuda_bytes": on_cuda[0] or None,
-            "cuda_bytes_recomputing": on_cuda[1] or None,
+            "cuda_bytes": on_cuda or None,
+            "cuda_bytes_recomputing": recomputed or None,
             "read_ahead_bytes": workers * hardware.bytes_a_worker(run),
             "steps": steps,
             "seconds_a_step": seconds,
@@ -77,12 +82,17 @@ def rehearse(run: Run, folder: Path, hardware: Hardware) -> dict[str, Any] | Non
 def _time_a_step(run: Run, hardware: Hardware, found: Footprint) -> tuple[int, float, float]:
     """On as many samples as fit, and as a CPU gets through in seconds: their number, the loss and the time."""
     device, share = hardware.own_device, hardware.share_of(run)
+    samples = share
+    if device.type != "cuda" and not found.fits:  # only CUDA reports the end of its memory reliably
+        samples = max(2, share * found.room // (2 * with_margin(found.peak)))
+        if samples == 2 and count_peak(run, 2, hardware.precision(run), found.recomputes) > found.room:
+            raise too_little_memory(found, run, hardware)
     method = copy.deepcopy(run.method).to(device)
     lay_out(method, device)
     step = BareStep(method, build_optimiser(method, run.config), device, hardware.precision(run))
 
     def timed(samples: int) -> tuple[int, float, float]:
-        batch = first_batch(smaller(run, samples), device)
+        batch = first_batch(run, samples, device)
         loss = float(step(batch))  # which also chooses kernels, and allocates
         began = time.perf_counter()
         step(batch)
@@ -91,10 +101,7 @@ def _time_a_step(run: Run, hardware: Hardware, found: Footprint) -> tuple[int, f
         return samples, loss, time.perf_counter() - began
 
     with recomputing(method.backbone, found.recomputes):
-        result = few, _, seconds = timed(min(share, _FIRST_SAMPLES))
-        samples = share
-        if device.type != "cuda" and not found.fits:  # only CUDA reports the end of its memory reliably
-            samples = share * found.room // (2 * with_margin(found.peak))
+        result = few, _, seconds = timed(min(samples, _FIRST_SAMPLES))
         if device.type == "cpu":
             samples = min(samples, int(few * _LONGEST_CPU_SECONDS / seconds))
         while samples > few:
@@ -107,8 +114,7 @@ def _time_a_step(run: Run, hardware: Hardware, found: Footprint) -> tuple[int, f
     return result
 
 
-def _time_reading(run: Run) -> float:
-    steps = Steps(run)
+def _time_reading(steps: Steps) -> float:
     steps[0]  # which also draws the epoch's order
     began = time.perf_counter()
     steps[1]

@@ -82,7 +82,9 @@ def _fit_rank(run: Run, folder: Path, hardware: Hardware, progress: Progress, re
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         if hardware.place.launcher == "srun" and "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(min(torch.get_num_threads(), hardware.place.cores))
+            threads = min(torch.get_num_threads(), hardware.place.cores)
+            torch.set_num_threads(threads)
+            os.environ["OMP_NUM_THREADS"] = str(threads)  # or Lightning would take every core in sight
         meeting = Meeting(hardware.place) if hardware.ranks > 1 else None
         if first:
             stack.enter_context(claimed(folder))

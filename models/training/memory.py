@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from iebench.benchmark.cores import usable_memory
 from iebench.benchmark.errors import IebenchError
 from iebench.models.methods import Batch, Method
-from iebench.models.training.bare_step import first_batch, smaller
+from iebench.models.training.bare_step import first_batch
 from iebench.models.training.hardware import Hardware
 from iebench.models.training.module import output_of
 from iebench.models.training.notices import silenced
@@ -77,11 +77,15 @@ def must_recompute(run: Run, hardware: Hardware) -> bool:
         return False
     found = footprint(run, hardware)
     if found.peak > found.room and hardware.accelerator == "cpu":
-        raise IebenchError(
-            f"A step needs {found.peak / GIB:,.1f} GiB of memory, and this process may have {found.room / GIB:,.1f} "
-            f"GiB. {advice(run, hardware)}"
-        )
+        raise too_little_memory(found, run, hardware)
     return found.recomputes
+
+
+def too_little_memory(found: Footprint, run: Run, hardware: Hardware) -> IebenchError:
+    return IebenchError(
+        f"A step needs {found.peak / GIB:,.1f} GiB of memory, and this process may have {found.room / GIB:,.1f} GiB. "
+        + advice(run, hardware)
+    )
 
 
 def count_peak(run: Run, samples: int, precision: str, recompute: bool = False) -> int:
@@ -90,7 +94,7 @@ def count_peak(run: Run, samples: int, precision: str, recompute: bool = False) 
     A loss that branches on values cannot be followed, and then the backbone alone is counted. If that cannot be
     followed either, the count is 0.
     """
-    example = first_batch(smaller(run, 2), torch.device("cpu"))
+    example = first_batch(run, 2, torch.device("cpu"))
     for loss in (_whole_loss, _backbone_loss):
         try:
             with silenced("torch._subclasses.fake_tensor", level=logging.CRITICAL), torch.random.fork_rng(devices=[]):
@@ -164,10 +168,12 @@ def _storages(values: Any) -> dict[int, torch.UntypedStorage]:
 
 
 def advice(run: Run, hardware: Hardware) -> str:
-    ways = ["a smaller `batch_size=` or `image_size=`, with another `out=`"]
+    ways = []
     if hardware.accelerator == "cuda":
-        ways[:0] = ["more `devices=`, which share the batch"]
-        ways[1:1] = ["`settings={'precision': 'bfloat16'}`"] * (hardware.precision(run) == "float32")
+        ways.append("more `devices=`, which share the batch")
+        if hardware.precision(run) == "float32":
+            ways.append("`settings={'precision': 'bfloat16'}`")
+    ways.append("a smaller `batch_size=` or `image_size=`")
     return f"Give {'; or '.join(ways)}. `dry_run=True` shows the memory to expect."
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from iebench.benchmark.cores import usable_cores
+from iebench.benchmark.cores import usable_cores, usable_memory
 
 
 @pytest.mark.parametrize(
@@ -23,3 +23,15 @@ def test_cores_follow_affinity_and_quotas(tmp_path, monkeypatch, membership, fil
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     assert usable_cores(tmp_path, tmp_path / "membership") == cores
+
+
+@pytest.mark.parametrize(
+    "membership, limit",
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/job/memory.limit_in_bytes")],
+)
+def test_a_jobs_memory_limit_counts(tmp_path, membership, limit):
+    (tmp_path / "membership").write_text(membership)
+    assert usable_memory(tmp_path, tmp_path / "membership") > 1 << 28
+    (tmp_path / limit).parent.mkdir(parents=True)
+    (tmp_path / limit).write_text("1000000\n")
+    assert usable_memory(tmp_path, tmp_path / "membership") == 1_000_000

@@ -98,7 +98,7 @@ def _loop(run: Run, hardware: Hardware, plain: bool) -> Callable[[], object]:
     It has the run's own layout, precision and optimiser, unless it is `plain`: float32 with PyTorch's defaults.
     """
     device = hardware.own_device
-    batch, method = first_batch(run, device), copy.deepcopy(run.method).to(device)
+    batch, method = first_batch(run, run.config.batch_size, device), copy.deepcopy(run.method).to(device)
     if plain:
         batch = replace(batch, images=batch.images.transpose(0, 1).contiguous().transpose(0, 1))
         return partial(BareStep(method, torch.optim.Adam(method.parameters(), run.config.lr), device, "float32"), batch)

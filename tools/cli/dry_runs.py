@@ -19,11 +19,10 @@ def describe_dry_run(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Memory: {_size(found['memory_bytes'])} a device{how}, of {_size(found['available_bytes'])}."
     if not found["fits"]:
         yield "  That is too much. Give a smaller --batch-size or --image-size, or more GPUs."
-    if summary["device"] != "cuda" and found["cuda_bytes"] and found["cuda_bytes_recomputing"]:
-        yield (
-            f"  On CUDA in {summary['config']['precision']}: {_size(found['cuda_bytes'])}, or "
-            f"{_size(found['cuda_bytes_recomputing'])} on a card so small that activations are recomputed."
-        )
+    if summary["device"] != "cuda" and found["cuda_bytes"]:
+        least = found["cuda_bytes_recomputing"]
+        smaller = f", or {_size(least)} on a smaller card, which recomputes activations" if least else ""
+        yield f"  On CUDA in {summary['config']['precision']}: {_size(found['cuda_bytes'])}{smaller}."
     if found["workers"]:
         yield f"  Its {found['workers']} loading process(es) hold up to {_size(found['read_ahead_bytes'])} in /dev/shm."
     yield (

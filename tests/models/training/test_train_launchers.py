@@ -1,5 +1,6 @@
 """Ranks, devices and cores from srun's and torchrun's variables."""
 
+import json
 import os
 import socket
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 from iebench.benchmark.errors import InputError
+from iebench.models.methods import METHODS
 from iebench.models.training import hardware, launchers
 from iebench.models.training.hardware import Hardware
 from iebench.models.training.launchers import Place, first_rank_address, warn_of_withheld_cores
@@ -122,26 +124,32 @@ def free_port():
         return str(server.getsockname()[1])
 
 
-# Each rank trains three times: with unused parameters, with a seed of its own, and with a full disk.
-THRICE = """
-import errno, os, sys
+# Each rank runs the commands in turn, and the disk is full for the last.
+IN_TURN = """
+import errno, json, os, sys
 from iebench.models.checkpoints.format import Checkpoint
 from iebench.tools.cli import main
 
 def full(*_):
     raise OSError(errno.ENOSPC, "full")
 
-codes = [main(sys.argv[1:]), main([*sys.argv[1:], "--out", "other", "--seed", os.environ["SLURM_PROCID"]])]
+*commands, last = json.loads(sys.argv[1].replace("OWN_RANK", os.environ["SLURM_PROCID"]))
+codes = [main(command) for command in commands]
 Checkpoint.write = full
-print(*codes, main([*sys.argv[1:], "--set", "epochs=9"]))
+print(json.dumps([*codes, main(last)]))
 """
 
 
-def test_two_tasks_of_srun_train_together_and_fail_clearly(train_command, tmp_path):
+def test_two_tasks_of_srun_train_every_method_and_fail_clearly(train_command, tmp_path):
+    """EquiCaps leaves the last norm of a ConvNeXt unused."""
     library = {"backbone": "timm:test_convnext", "backbone_channels": None, "backbone_blocks": None, "image_size": 32}
-    arguments = train_command("equicaps", "poses", tmp_path / "run", **library, epochs=None)
-    (tmp_path / "short.json").write_text('{"epochs": 2}')
-    command, port = [sys.executable, "-c", THRICE, *arguments, "--config", "short.json"], free_port()
+    commands = [
+        *(train_command(method, "poses", method) for method in METHODS),
+        train_command("equicaps", "poses", "run", **library, epochs=2),
+        train_command("vicreg", "poses", "apart", seed="OWN_RANK"),
+        train_command("equicaps", "poses", "run", **library, epochs=9),
+    ]
+    command, port = [sys.executable, "-c", IN_TURN, json.dumps(commands)], free_port()
     pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=tmp_path)
     tasks = [
         subprocess.Popen(command, env={**os.environ, **srun(rank, rank, 0, "2", 2), "MASTER_PORT": port}, **pipes)
@@ -152,7 +160,8 @@ def test_two_tasks_of_srun_train_together_and_fail_clearly(train_command, tmp_pa
     finally:
         for task in tasks:
             task.kill()
-    assert out.endswith("0 2 1\n") and quiet == "0 2 1\n" and "Traceback" not in first + second, first + second
+    codes = f"{[0] * len(METHODS) + [0, 2, 1]}\n"
+    assert out.endswith(codes) and quiet == codes and "Traceback" not in first + second, first + second
     assert "on 2 x cpu" in first and "seed is 0 on rank 0 and 1 on rank 1" in first
     assert "free some space" in first and "Contact with another rank was lost" in second
     assert torch.load(tmp_path / "run" / "checkpoint.pt")["step"] == 4

@@ -36,15 +36,18 @@ def test_an_edited_method_is_not_already_trained(train, tmp_path, monkeypatch, o
 
 
 @pytest.mark.parametrize("room", [500, 20_000])
-def test_a_full_disk_gives_one_clear_line(train_command, tmp_path, room):
+def test_a_full_disk_gives_one_clear_line_and_spares_the_checkpoint(train, train_command, tmp_path, room):
     pytest.importorskip("resource")
+    train("vicreg", out=tmp_path)
+    before = (tmp_path / "checkpoint.pt").read_bytes()
     script = (
         "import resource, sys; import iebench.models.training.fitting; from iebench.tools.cli import main; "
         f"resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room})); sys.exit(main(sys.argv[1:]))"
     )
-    command = [sys.executable, "-B", "-c", script, *train_command("vicreg", "poses", tmp_path)]
+    command = [sys.executable, "-B", "-c", script, *train_command("vicreg", "poses", tmp_path, epochs=2)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 1 and "free some space" in done.stderr and "Traceback" not in done.stderr
+    assert (tmp_path / "checkpoint.pt").read_bytes() == before and not list(tmp_path.glob(".*.tmp"))
 
 
 def test_networks_too_large_for_any_machine_are_refused(train):

@@ -43,7 +43,7 @@ def test_the_readmes_command_fits_a_card_of_24_gib(datasets, monkeypatch):
 def test_the_count_is_what_the_allocator_sees_in_a_real_step(datasets, tmp_path, recompute):
     run = plan_run("equicaps", datasets["poses"], {**SMALL, "image_size": 96, "batch_size": 16, "capsules": 4})
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        method, batch = copy.deepcopy(run.method), first_batch(run, CPU)
+        method, batch = copy.deepcopy(run.method), first_batch(run, 16, CPU)
         lay_out(method, CPU)
         step = BareStep(method, build_optimiser(method, run.config), CPU, "float32")
         with recomputing(method.backbone, recompute):

@@ -1,0 +1,50 @@
+"""Every method and every task, on a device that refuses what a GPU would."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from synthetic import SyntheticProducer, synthetic_plan
+
+from iebench.benchmark.builder import Execution, build
+from iebench.benchmark.io.images import encode_image
+from iebench.benchmark.protocols.tasks import known_tasks
+from iebench.models.methods import METHODS
+from iebench.tools import add_saliency
+
+HERE = Path(__file__).parent
+
+
+class Masked(SyntheticProducer):
+    def _sample(self, item, view, latents):
+        mask, sample = np.zeros((self.size, self.size), np.uint8), super()._sample(item, view, latents)
+        mask[3:12, 5 : 12 + view] = 255
+        return sample._replace(members={**sample.members, "mask.png": encode_image(mask, "png")})
+
+
+def test_every_method_and_task_runs_on_a_second_device(tmp_path):
+    backends = pytest.importorskip("torch.utils.backend_registration")
+    if not hasattr(backends, "_setup_privateuseone_for_python_backend"):
+        pytest.skip("this torch cannot emulate a device")
+    build(synthetic_plan(views=5), Masked(), tmp_path / "poses", Execution(workers=0))
+    add_saliency("shards", tmp_path / "poses", model="spectral", out=tmp_path / "saccades", workers=1)
+    datasets = {"poses": "poses", "augmentations": "poses", "saccades": "saccades"}
+    path = os.pathsep.join([str(HERE.parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])])
+    command = [sys.executable, HERE / "on_second_device.py", tmp_path, json.dumps(datasets)]
+    subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, cwd=tmp_path, check=True, timeout=1800)
+    found = json.loads((tmp_path / "found.json").read_text())
+    assert not (errors := [f"{case}: {each['error']}" for case, each in found.items() if "error" in each]), "\n".join(
+        errors
+    )
+    for method in METHODS:
+        assert found[f"train {method} poses"]["device"] == pytest.approx(
+            found[f"train {method} poses"]["cpu"], rel=1e-3
+        )
+    for task in [*known_tasks(), "transfer"]:
+        assert found[f"eval {task} quick"] and found[f"eval {task} standard"]
+    assert all(math.isfinite(value) for each in found.values() for value in each.values() if value is not None)
