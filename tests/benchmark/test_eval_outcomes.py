@@ -182,7 +182,7 @@ def test_the_fitted_predictor_finds_features_that_turn(scenes, tmp_path):
 @pytest.mark.parametrize("encoder", [Blind(), Oracle(blind_to=[0, 1, 2]), ClassAlone(), Constant()], ids=type)
 def test_without_pose_the_fitted_predictor_is_no_better_than_no_transformation(scenes, encoder):
     results = evaluate(encoder, scenes, protocol="quick", tasks="fitted-equivariance")
-    assert results["constant"]["mrr_fitted"] == pytest.approx(sum(1 / rank for rank in range(1, 11)) / 10)
+    assert results["constant"]["mrr_fitted"] == pytest.approx(sum(1 / rank for rank in range(1, 10)) / 9)
     assert results["mrr_fitted"] < results["constant"]["mrr_fitted"] + 0.08
     assert results["pre_fitted"] > results["constant"]["pre_fitted"] - 0.08
 

@@ -82,7 +82,7 @@ def known_tasks() -> dict[str, Task]:
         "equivariance-train": Task(equivariance.on_both_splits, transforms, _never),
         "fitted-equivariance": Task(
             fitted_equivariance,
-            [requirements.posed_views, partial(requirements.variation, ROTATION), requirements.objects_to_hold_out],
+            [requirements.posed_views, partial(requirements.variation, ROTATION), requirements.views_to_rank],
             lambda evaluation: evaluation.has_views,
         ),
         "parts": Task(

@@ -7,6 +7,9 @@ With z a view's leading principal components, and R the rotation to another view
 That is exact for features that rotate as a vector or a matrix does. W is a ridge regression, so without evidence it
 applies no transformation. Views are compared after whitening by the predictor's errors, so that what no rotation
 explains, such as the floor's colour, counts for little.
+
+The source view is no target, and cannot be retrieved. If it were, a predictor that merely stays nearer to it for
+smaller rotations would beat the control, on features that know nothing of pose.
 """
 
 from dataclasses import dataclass, replace
@@ -36,23 +39,24 @@ _CHUNK, _ACTION = 4096, 10
 def fitted_equivariance(evaluation: Evaluation) -> Outcome:
     (train, test), random = evaluation.views(), np.random.default_rng([evaluation.seed, 5])
     views = min(_MOST_VIEWS, int(train.counts.max()))
-    objects = random.permutation(train.eligible(2))[: _MOST_IMAGES // views]
+    objects = random.permutation(train.eligible(3))[: _MOST_IMAGES // views]
     held, rest = np.split(objects, [int(np.clip(len(objects) // 5, 1, _MOST_HELD_OUT))])
     axes = _Axes(train.gather(_sample(train, objects, views).features))
     fitted, held_out, both = (axes(train, _sample(train, each, views)) for each in (rest, held, objects))
 
     trial = _Regression(fitted, random)
     settings = product(sorted({min(count, trial.width) for count in _COMPONENTS}), _PENALTIES)
-    components, penalty = max(settings, key=lambda each: mean_reciprocal_rank(*trial.solve(*each).on(held_out)))
+    components, penalty = max(settings, key=lambda each: mean_reciprocal_rank(*trial.solve(*each).on(held_out), True))
     predictor = _Regression(both, random).solve(components, penalty)
 
     scored = axes(test, replace(test, features=np.arange(test.starts[-1])))
-    ranking = Ranking.of(*predictor.on(scored), evaluation.protocol.queries, evaluation.seed)
-    # With no transformation, a view retrieves itself.
-    unmoved = float(ranking.pose_errors(test.factors[ranking.sources_of(ranking.searched)]).mean())
-    error = replace(ranking.retrieval_error([ranking.own], evaluation.device), constant=unmoved)
+    ranking = Ranking.of(*predictor.on(scored), evaluation.protocol.queries, evaluation.seed, others_only=True)
+    error, unmoved = (
+        each.retrieval_error([each.own], evaluation.device) for each in (ranking, ranking.untransformed())
+    )
+    scores = ranking.rank_scores() | {"pre": replace(error, constant=unmoved.value)}
     return Outcome(
-        {f"{name}_fitted": score for name, score in (ranking.rank_scores() | {"pre": error}).items()},
+        {f"{name}_fitted": score for name, score in scores.items()},
         {"objects": len(objects), "held_out_objects": len(held), "components": components, "penalty": penalty},
         ["The *_fitted scores are iebench's own: a predictor was fitted on frozen features. No paper reports them."],
         {RETRIEVED_FITTED: ranking.picture(evaluation.test.image, evaluation.device, evaluation.seed)},

@@ -52,9 +52,11 @@ def pairs(evaluation: Evaluation) -> str | None:
     return None
 
 
-def objects_to_hold_out(evaluation: Evaluation) -> str | None:
-    if np.count_nonzero(np.diff(evaluation.train.starts) > 1) < 2:
-        return f"{evaluation.train.title} has fewer than two objects with several views. Use a larger dataset."
+def views_to_rank(evaluation: Evaluation) -> str | None:
+    """A source and two targets, of an object to score, one to fit on and one to hold out."""
+    for split, objects in [(evaluation.train, 2), (evaluation.test, 1)]:
+        if np.count_nonzero(np.diff(split.starts) >= 3) < objects:
+            return f"{split.title} has too few objects with three views. Render more, with `views=3` or more."
     return None
 
 
