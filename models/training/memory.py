@@ -78,6 +78,8 @@ def must_recompute(run: Run, hardware: Hardware) -> bool:
     found = footprint(run, hardware)
     if found.peak > found.room and hardware.accelerator == "cpu":
         raise too_little_memory(found, run, hardware)
+    if not found.fits:
+        logger.warning("Memory may run out. %s", too_little_memory(found, run, hardware))
     return found.recomputes
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import signal
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from iebench.models.training.memory import GIB, count_peak, footprint, with_marg
 from iebench.models.training.optimisation import build_optimiser
 from iebench.models.training.recomputing import recomputing
 from iebench.models.training.run import plan_run
+from iebench.models.training.steps import Steps
 
 CPU = torch.device("cpu")
 SMALL = {"backbone_channels": 8, "backbone_blocks": 1, "head_scale": 1 / 32, "epochs": 1}
@@ -138,3 +140,8 @@ def test_running_out_of_memory_gives_advice_and_keeps_the_checkpoint(train, tmp_
     error = train("vicreg", epochs=2, expect=1).err
     assert "ran out of memory" in error and "smaller --batch-size" in error
     assert (tmp_path / "run" / "checkpoint.pt").read_bytes() == before
+
+
+def test_a_loading_process_that_the_system_kills_gives_advice(train, monkeypatch):
+    monkeypatch.setattr(Steps, "__getitem__", lambda *_: signal.raise_signal(signal.SIGKILL))
+    assert "fewer --workers" in train("vicreg", "poses", "--workers", "1", expect=1).err

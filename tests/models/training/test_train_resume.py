@@ -61,7 +61,10 @@ def test_a_signal_within_an_epoch_saves_and_resumes_exactly(train, tmp_path, mon
 
 @pytest.mark.parametrize(
     "number, flags",
-    [(signal.SIGKILL, []), pytest.param(signal.SIGTERM, ["--workers", "1"], marks=pytest.mark.slow)],
+    [
+        (signal.SIGKILL, []),
+        *(pytest.param(each, ["--workers", "1"], marks=pytest.mark.slow) for each in (signal.SIGTERM, signal.SIGUSR1)),
+    ],
 )
 def test_a_killed_process_resumes_exactly(train, train_command, tmp_path, number, flags):
     command = [sys.executable, "-m", "iebench.tools", *train_command("seq-jepa", "poses", tmp_path / "run", epochs=25)]
