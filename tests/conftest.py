@@ -14,6 +14,7 @@ from iebench.tools.cli import main
 # Tests run side by side, a core each.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1")  # for the tests that use `datasets` by itself
+os.environ.pop("SLURM_JOB_ID", None)  # or a test that signals a run would requeue the job that the tests run in
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
