@@ -101,10 +101,10 @@ def _fit_rank(run: Run, folder: Path, hardware: Hardware, progress: Progress, re
             recompute = must_recompute(run, hardware)
             # Synchronised batch norm talks to the other ranks when it is recomputed too.
             recompute = any(meeting.exchange("recompute", recompute)) if meeting else recompute
-            lineage = lineage_for(run, checkpoint)
             if first:
                 write_config(folder, run)
             _announce(run, hardware, checkpoint, recompute)
+            lineage = lineage_for(run, checkpoint)
             signals = stack.enter_context(Signals().noted())
             module = TrainingModule(run, first_step, hardware.workers_for(run), signals)
             job = SlurmJob.requeueable() if first and requeue else None
