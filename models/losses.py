@@ -49,8 +49,11 @@ def gather(rows: Tensor) -> Tensor:
         >>> tuple(gather(torch.zeros(8, 16)).shape)  # in a single process
         (8, 16)
     """
-    alone = not distributed.is_available() or not distributed.is_initialized() or distributed.get_world_size() == 1
-    return rows if alone else _Gather.apply(rows)
+    return rows if _is_alone() else _Gather.apply(rows)
+
+
+def _is_alone() -> bool:
+    return not distributed.is_available() or not distributed.is_initialized() or distributed.get_world_size() == 1
 
 
 @full_precision
@@ -149,3 +152,31 @@ def mean_entropy_gap(probabilities: Tensor) -> Tensor:
     """
     mean = gather(probabilities).mean(dim=0)
     return math.log(len(mean)) + (mean * mean.clamp_min(_TINY).log()).sum()
+
+
+@full_precision
+def straightness(first: Tensor, middle: Tensor, last: Tensor) -> Tensor:
+    """The mean cosine between the two steps of paths through three rows z, each step v taken as v - (v . z2) z2."""
+    steps = (middle - first, last - middle)
+    return cosine(*(step - (step * middle).sum(dim=1, keepdim=True) * middle for step in steps))
+
+
+def random_directions(z: Tensor, count: int) -> Tensor:
+    """(D, `count`) fresh unit columns for rows `z` (B, D). Ranks are seeded apart, so all take the first one's."""
+    directions = torch.randn(z.shape[1], count, device=z.device)
+    if not _is_alone():
+        distributed.broadcast(directions, src=0)
+    return directions / directions.norm(dim=0)
+
+
+@full_precision
+def epps_pulley(z: Tensor, directions: Tensor) -> Tensor:
+    """How far the N rows of `z` are from N(0, 1) along `directions` (D, K): the mean over their projections s of
+
+    2 N times the integral from 0 to 3 of |mean exp(i t s) - exp(-t^2 / 2)|^2 exp(-t^2 / 2) dt, on 17 points.
+    """
+    s = gather(z) @ directions.to(z.dtype)
+    t = torch.linspace(0, 3, 17, dtype=z.dtype, device=z.device)
+    normal, phases = torch.exp(-t.square() / 2), s[..., None] * t
+    gap = (phases.cos().mean(dim=0) - normal).square() + phases.sin().mean(dim=0).square()
+    return 2 * len(s) * torch.trapezoid(gap * normal, t).mean()

@@ -4,8 +4,11 @@ from iebench.models.methods.augself import AugSelf
 from iebench.models.methods.base import Batch, Method, Output, Setup
 from iebench.models.methods.byol import BYOL
 from iebench.models.methods.capsie import CapsIE
+from iebench.models.methods.conditional_byol import ConditionalBYOL
+from iebench.models.methods.conv_jepa import ConvJEPA
 from iebench.models.methods.equicaps import EquiCaps
 from iebench.models.methods.equimod import EquiMod
+from iebench.models.methods.lejepa import LeJEPA
 from iebench.models.methods.sen import SEN
 from iebench.models.methods.seq_jepa import SeqJEPA
 from iebench.models.methods.sie import SIE
@@ -13,6 +16,7 @@ from iebench.models.methods.simclr import SimCLR
 from iebench.models.methods.simsiam import SimSiam
 from iebench.models.methods.supervised import Supervised
 from iebench.models.methods.vicreg import VICReg
+from iebench.models.methods.vicreg_trajectory import VICRegTrajectory
 
 __all__ = ["METHODS", "Batch", "Method", "Output", "Setup"]
 
@@ -24,9 +28,13 @@ METHODS: dict[str, type[Method]] = {
     "sen": SEN,
     "equimod": EquiMod,
     "augself": AugSelf,
+    "conditional-byol": ConditionalBYOL,
+    "conv-jepa": ConvJEPA,
     "simclr": SimCLR,
     "vicreg": VICReg,
+    "vicreg-trajectory": VICRegTrajectory,
     "byol": BYOL,
     "simsiam": SimSiam,
+    "lejepa": LeJEPA,
     "supervised": Supervised,
 }

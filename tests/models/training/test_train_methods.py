@@ -14,7 +14,7 @@ from iebench.models import load_checkpoint, transform_poses
 from iebench.models.methods import METHODS
 
 MODES = ["poses", "augmentations", "saccades"]
-EQUIVARIANT = ["seq-jepa", "equicaps", "capsie", "sie", "sen", "equimod", "augself"]
+EQUIVARIANT = ["seq-jepa", "equicaps", "capsie", "sie", "sen", "equimod", "conditional-byol", "conv-jepa", "augself"]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_seq_jepa_aggregates_any_number_of_views(train, tmp_path):
         encoder.aggregate(features, torch.randn(2, 9, 4))
 
 
-@pytest.mark.parametrize("method", ["byol", "seq-jepa"])
+@pytest.mark.parametrize("method", ["byol", "seq-jepa", "conditional-byol", "conv-jepa"])
 def test_targets_are_moving_averages(train, tmp_path, method):
     def stem(name, **settings):
         train(method, out=tmp_path / name, batch_size=18, **settings)
