@@ -25,6 +25,10 @@ def difference(first: Array, second: Array) -> Array:
     return second - first
 
 
+def _parameters(start: int, stop: int, augmentations: Array) -> Array:
+    return augmentations[..., start:stop]
+
+
 def _shorter_turn(first: Array, second: Array) -> Array:
     return (second - first + np.pi) % (2 * np.pi) - np.pi
 
@@ -38,7 +42,7 @@ class Change:
     columns: tuple[str, ...] = ()
     """The factors that it is a change in. Without any, a view's factors are its value as they stand."""
     of_view: Callable[[Array], Array] | None = None
-    """A view's value, from its latents. By default it is the `columns` themselves."""
+    """A view's value, from its latents or parameters. By default it is the `columns` themselves."""
     join: Callable[[Array, Array], Array] = difference
     mode: Mode = "poses"
     key: str | None = None
@@ -80,6 +84,9 @@ CHANGES = {
         ),
         Change("colour", 2, group("colour"), linear=True),
         Change("augmentation", 18, mode="augmentations"),
+        Change("crop", 4, of_view=partial(_parameters, 0, 4), mode="augmentations"),
+        Change("jitter", 4, of_view=partial(_parameters, 10, 14), mode="augmentations"),
+        Change("blur", 1, of_view=partial(_parameters, 16, 17), mode="augmentations", linear=True),
         Change("saccade", 2, mode="saccades", probe="position"),
     ]
 }
@@ -90,6 +97,8 @@ MATRICES: dict[str, Callable[[ArrayLike, ArrayLike], Array]] = {
 }
 """The actions that are also a pose matrix, (..., 3, 3) or (..., 4, 4), of two sets of latents."""
 DEFAULT_ACTIONS: dict[Mode, str] = {"poses": "rotation", "augmentations": "augmentation", "saccades": "saccade"}
+AUGMENTATION_GROUPS = ("crop", "jitter", "blur")
+"""The changes that are some of an augmentation's 18 parameters."""
 
 
 def change_named(name: str) -> Change:
@@ -116,7 +125,9 @@ class Action:
             known = ", ".join([*CHANGES, "none"])
             raise InputError(f"Unknown action {self.name!r}. Choose from: {known}, or a factor. Join several with +.")
         if len(set(names)) < len(names) or len({change.mode for change in self.changes}) > 1:
-            raise InputError(f"The action {self.name!r} cannot be. Join different changes between renderings.")
+            raise InputError(
+                f"The action {self.name!r} cannot be. Join different changes between renderings, or augmentations."
+            )
 
     @property
     def changes(self) -> list[Change]:

@@ -15,15 +15,16 @@ Steps apply in that order. The last view of a sequence is its target: seldom blu
 """
 
 import math
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from iebench.benchmark.actions import CHANGES
-from iebench.benchmark.errors import InputError
+from iebench.benchmark.actions import AUGMENTATION_GROUPS, CHANGES
+from iebench.benchmark.errors import InputError, choose
 from iebench.benchmark.published import STL10_SIDE
 
 __all__ = ["Augmented", "apply_augmentations", "draw_parameters", "sample_augmentations", "standardise"]
@@ -34,32 +35,51 @@ _CROP, _FLIP, _JITTER, _ORDER, _AMOUNTS, _GREY, _BLUR, _SIGMA, _SOLARISE = (
     *(14, 15, 16, 17),
 )
 _CROP_ATTEMPTS = 10
-_BLUR_RADIUS = 4
+
+Scaling = Literal["standard", "sequence"]
+
+
+@dataclass(frozen=True)
+class AugmentationPolicy:
+    """How an encoder's training views were made: the blur's taps, the parameters' scale, and the views of a sample."""
+
+    blur_kernel: int = 9
+    scaling: Scaling = "standard"
+    views: int = 2
 
 
 class Augmented(NamedTuple):
     """V views of each of B images."""
 
     images: Tensor  # (B, V, 3, S, S) float32 in 0..1
-    parameters: Tensor  # (B, V, 18), standardised
+    parameters: Tensor  # (B, V, 18), scaled
     actions: Tensor  # (B, V - 1, 18): each view's parameters subtracted from the next one's
 
 
 def sample_augmentations(
-    images: Tensor, views: int = 2, size: int | None = None, *, generator: torch.Generator | None = None
+    images: Tensor,
+    views: int = 2,
+    size: int | None = None,
+    *,
+    blur_kernel: int = 9,
+    scaling: Scaling = "standard",
+    generator: torch.Generator | None = None,
 ) -> Augmented:
     """Draw `views` - 1 context views and one target view of each image of (B, 3, H, W), uint8 or float in 0..1.
 
     A single view is a context view. `size` is the views' side, by default the images' width. Random numbers come
-    from a generator on the CPU, so one seed gives the same parameters on every device.
+    from a generator on the CPU, so one seed gives the same parameters on every device. `scaling` is `standard`, as in
+    `standardise`, or `sequence`, which divides each raw parameter by its norm over an image's views.
     """
+    choose("scaling", scaling, ("standard", "sequence"))
     if images.ndim != 4 or images.shape[1] < 3 or views < 1:
         raise InputError(f"Expected images (B, 3, H, W) and at least 1 view, not {tuple(images.shape)} and {views}.")
     count, _, height, width = images.shape
     is_target = (torch.arange(views) == max(1, views - 1)).repeat_interleave(count)
     drawn = draw_parameters(is_target, height, width, generator=generator)
-    pixels = apply_augmentations(_unit_floats(images[:, :3]).repeat(views, 1, 1, 1), drawn, size)
-    parameters = standardise(drawn, height, width).unflatten(0, (views, count)).transpose(0, 1).to(images.device)
+    pixels = apply_augmentations(_unit_floats(images[:, :3]).repeat(views, 1, 1, 1), drawn, size, blur_kernel)
+    parameters = standardise(drawn, height, width).unflatten(0, (views, count)).transpose(0, 1)
+    parameters = (scale_by_sequence(parameters) if scaling == "sequence" else parameters).to(images.device)
     return Augmented(pixels.unflatten(0, (views, count)).transpose(0, 1), parameters, parameters.diff(dim=1))
 
 
@@ -115,13 +135,31 @@ def standardise(parameters: Tensor, height: int, width: int) -> Tensor:
     return (parameters * scale - mean) / deviation
 
 
-def apply_augmentations(images: Tensor, parameters: Tensor, size: int | None = None) -> Tensor:
+def scale_by_sequence(standardised: Tensor) -> Tensor:
+    """From standardised parameters (..., V, 18) to raw ones, each over its norm across the V views."""
+    mean, deviation = (values.to(standardised.device) for values in _statistics())
+    raw = standardised * deviation + mean
+    # A parameter that is zero in every view must stay so, and not become its rounding error over that error's norm.
+    return functional.normalize(raw * (raw.abs() > 1e-5 * deviation), dim=-2)
+
+
+def changes_between(actions: Tensor) -> dict[str, Tensor]:
+    """By name, the differences of all parameters (..., 18) and of each group of them."""
+    columns = {name: CHANGES[name].value(range(PARAMETERS)) for name in AUGMENTATION_GROUPS}
+    return {"augmentation": actions} | {
+        name: actions[..., int(at[0]) : int(at[-1]) + 1] for name, at in columns.items()
+    }
+
+
+def apply_augmentations(images: Tensor, parameters: Tensor, size: int | None = None, blur_kernel: int = 9) -> Tensor:
     """Apply raw parameters (N, 18) to images (N, 3, H, W). Returns float32 in 0..1, with sides of `size`."""
     if images.ndim != 4 or images.shape[1] != 3 or parameters.shape != (len(images), PARAMETERS):
         raise InputError(
             f"Expected images (N, 3, H, W) and parameters (N, 18), not {tuple(images.shape)} and "
             f"{tuple(parameters.shape)}."
         )
+    if blur_kernel < 1 or blur_kernel % 2 != 1:
+        raise InputError(f"`blur_kernel=` must be a positive odd number, not {blur_kernel}.")
     # Choosing rows on the CPU keeps a GPU from having to report back.
     choices, values = parameters.cpu(), parameters.to(images.device, torch.float32)
     size = size or images.shape[3]
@@ -145,7 +183,7 @@ def apply_augmentations(images: Tensor, parameters: Tensor, size: int | None = N
         chosen = rows(choices[:, _GREY] > 0)
         pixels[chosen] = _luma(pixels[chosen])
         chosen = rows(choices[:, _BLUR] > 0)
-        blur = _blurring(values[chosen, _SIGMA], size)
+        blur = _blurring(values[chosen, _SIGMA], size, blur_kernel // 2)
         pixels[chosen] = _separable(pixels[chosen], blur, blur).clamp_(0, 1)
         chosen = rows(choices[:, _SOLARISE] > 0)
         bright = pixels[chosen]
@@ -174,9 +212,9 @@ def _resampling(start: Tensor, length: Tensor, source: int, size: int) -> Tensor
     return weights / weights.sum(dim=2, keepdim=True)
 
 
-def _blurring(sigmas: Tensor, size: int) -> Tensor:
-    """(N, size, size): a Gaussian of 9 taps, reflected at the borders."""
-    offsets = torch.arange(-_BLUR_RADIUS, _BLUR_RADIUS + 1, device=sigmas.device)
+def _blurring(sigmas: Tensor, size: int, radius: int) -> Tensor:
+    """(N, size, size): a Gaussian of 2 `radius` + 1 taps, reflected at the borders."""
+    offsets = torch.arange(-radius, radius + 1, device=sigmas.device)
     kernels = (-0.5 * (offsets / sigmas[:, None]) ** 2).softmax(dim=1)
     kernels = kernels * (kernels > 1e-10)  # subnormal numbers are slow
     period = max(1, 2 * size - 2)
