@@ -8,6 +8,7 @@ A sample is M observations and one target; action a_i leads from view i to view 
 
 f' is a moving average of f (2025) or f itself (2024). The transformer has no mask and no positions, so a trained
 model takes any M. Views may be renderings, augmentations or saccades: only the actions' size differs.
+Without `token_action` the tokens are z_i alone, and without `predictor_action` h sees z_AGG alone.
 """
 
 from collections.abc import Mapping
@@ -38,6 +39,8 @@ class SeqJEPA(Method):
     class Options(options.Options):
         observations: Annotated[options.Count, Field(le=1024)] = 3
         action_embedding: options.Width = 128
+        token_action: bool = True
+        predictor_action: bool = True
         predictor_hidden: options.Hidden = (1024,)
         layers: Annotated[options.Count, Field(le=64)] = 3
         heads: options.Count = 4
@@ -56,15 +59,21 @@ class SeqJEPA(Method):
         own, action_size = self.options, self.setup.action.size
         self.observations = own.observations
         self.views = own.observations + 1
+        if not (own.token_action or own.predictor_action):
+            raise InputError("To withhold the action from both the tokens and the predictor, give `action='none'`.")
+        if not (action_size or (own.token_action and own.predictor_action)):
+            raise InputError("There is no action to withhold. Leave out `action='none'`, or that setting.")
         embedding = own.action_embedding if action_size else 0
-        width = self.backbone.width + embedding
+        width = self.backbone.width + embedding * own.token_action
         if width % own.heads:
             raise InputError(f"Tokens of width {width} cannot be shared among {own.heads} heads. Set other `heads`.")
         self.agg_token = nn.Parameter(torch.zeros(1, 1, width))
         self.action_proj = normalised_linear(action_size, embedding) if action_size else nn.Identity()
         layer = nn.TransformerEncoderLayer(width, own.heads, 4 * width, own.dropout, batch_first=True)
         self.transformer = nn.TransformerEncoder(layer, own.layers, nn.LayerNorm(width), enable_nested_tensor=False)
-        self.predictor = prediction_head(width + embedding, own.predictor_hidden, self.backbone.width)
+        self.predictor = prediction_head(
+            width + embedding * own.predictor_action, own.predictor_hidden, self.backbone.width
+        )
         self.target_backbone = frozen_copy(self.backbone) if own.target_encoder == "moving-average" else None
 
     def forward(self, batch: Batch) -> Output:
@@ -77,12 +86,12 @@ class SeqJEPA(Method):
 
     def predict(self, features: Tensor, actions: Tensor) -> Tensor:
         """The next view's representation, from M representations (B, M, D) and M actions (B, M, A)."""
-        last = self.action_proj(actions[:, -1])
+        last = [self.embed_actions(actions[:, -1])] if self.options.predictor_action else []
         # With renderings the released code lets a_M into the batch norm's statistics; otherwise a zero.
         aggregate = (
             self._read(features, actions) if self.setup.mode == "poses" else self.aggregate(features, actions[:, :-1])
         )
-        return self.predictor(torch.cat([aggregate, last], dim=1))
+        return self.predictor(torch.cat([aggregate, *last], dim=1))
 
     def aggregate(self, features: Tensor, actions: Tensor) -> Tensor:
         """z_AGG of any number M of representations (B, M, D), given the actions between them (B, M - 1, A)."""
@@ -92,8 +101,18 @@ class SeqJEPA(Method):
         return self._read(features, functional.pad(actions, (0, 0, 0, 1)))
 
     def _read(self, features: Tensor, actions: Tensor) -> Tensor:
-        embedded = self.action_proj(actions.flatten(0, 1)).unflatten(0, actions.shape[:2])
-        tokens = torch.cat([features, functional.pad(embedded[:, :-1], (0, 0, 0, 1))], dim=2)
+        if self.options.token_action:
+            actions = self.embed_actions(actions.flatten(0, 1)).unflatten(0, actions.shape[:2])
+        return self.aggregate_embedded(features, actions[:, :-1])
+
+    def embed_actions(self, actions: Tensor) -> Tensor:
+        return self.action_proj(actions)
+
+    def aggregate_embedded(self, features: Tensor, embedded: Tensor) -> Tensor:
+        """`aggregate`, of actions that are embedded already (B, M - 1, E)."""
+        tokens = features
+        if self.options.token_action:
+            tokens = torch.cat([features, functional.pad(embedded, (0, 0, 0, 1))], dim=2)
         return self.transformer(torch.cat([self.agg_token.expand(len(tokens), 1, -1), tokens], dim=1))[:, 0]
 
     def after_step(self, progress: float) -> None:

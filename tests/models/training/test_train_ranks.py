@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import distributed, nn
 
+from iebench.models import losses
 from iebench.models.methods import METHODS, Batch, Setup
 from iebench.models.networks.backbones import build_backbone
 
@@ -48,6 +49,8 @@ def one_rank(rank, folder):
     rows = slice(4 * rank, 4 * rank + 4)
     found = {name: gradients(name, rows, nn.parallel.DistributedDataParallel) for name in METHODS}
     torch.save(found, folder / f"{rank}.pt")
+    torch.manual_seed(rank)  # as in training, where each rank has a seed of its own
+    torch.save([losses.random_directions(torch.zeros(2, 5), 3) for _ in range(2)], folder / f"directions-{rank}.pt")
     distributed.destroy_process_group()
 
 
@@ -62,6 +65,8 @@ def test_every_methods_gradients_equal_those_of_one_process(tmp_path):
     assert all(found["backbone.conv1.weight"].abs().max() > 1e-7 for found in expected.values())
     for rank in range(2):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), expected, rtol=1e-7, atol=1e-11)
+    first, second = (torch.stack(torch.load(tmp_path / f"directions-{rank}.pt")) for rank in range(2))
+    assert torch.equal(first, second) and not torch.equal(*first)
 
 
 def test_the_command_on_two_ranks_takes_the_steps_of_one(train, train_command, tmp_path):
