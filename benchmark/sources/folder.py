@@ -34,7 +34,7 @@ _MAY_BE_IMAGE = re.compile(
     r"(?i).*\.(dng|cr[23]|nef|arw|raf|orf|rw2|psd|svg|eps|exr|hdr|pfm|dcm|ico|pcx|(jpe?g|png)[^./]+)"
     r"|(.*/)?(?!readme|licen[cs]e|copying|notice|makefile)[^./]+"
 )
-_ANNOTATIONS = "val_annotations.txt"
+_ANNOTATIONS, _WNIDS = "val_annotations.txt", "wnids.txt"
 _HEAD_BYTES = 4096
 
 
@@ -55,11 +55,16 @@ class ImageFolderSource(ImageSource):
     ) -> None:
         self._tree = FileTree(path, spool)
         self.notices: list[str] = []
+        self._lists_wnids = False
         files = self._list(progress)
         annotations = {name: files.pop(name) for name in list(files) if name.endswith(_ANNOTATIONS)}
+        if annotations and self._lists_wnids:
+            self.origin = Origin("tiny-imagenet")
+            logger.info("%s has the layout of Tiny ImageNet, so training on it takes that set's settings.", path)
         if not files:
             raise InputError(
                 f"{path} holds no images. Expected JPEG, PNG, BMP, GIF, TIFF, WebP or AVIF files at any depth."
+                + " For CIFAR-100's own files, use `import_dataset('cifar100', PATH)`." * ("cifar" in path.name.lower())
             )
         folders = [tuple(name.split("/")[:-1]) for name in files]
         top = wrapper_depth(folders, is_archive=self._tree.format != "folder")
@@ -122,6 +127,7 @@ class ImageFolderSource(ImageSource):
 
         def wanted(name: str) -> bool:
             is_read = name.lower().endswith((*_SUFFIXES, _ANNOTATIONS))
+            self._lists_wnids |= name.rpartition("/")[2] == _WNIDS
             if not is_read and _MAY_BE_IMAGE.fullmatch(name):
                 passed_over.append(name)
             return is_read
