@@ -13,13 +13,14 @@ from iebench.tools.inspection import summarise
 _OWN_ARGUMENTS = {
     "3diebench": ("path", "split", "channel_order"),
     "stl10": ("path", "root", "image_format"),
+    "cifar100": ("path", "image_format"),
     "folder": ("path", "image_format", "class_folders"),
 }
 
 
 @public
 def import_dataset(
-    source: Literal["3diebench", "stl10", "folder"],
+    source: Literal["3diebench", "stl10", "cifar100", "folder"],
     path: LocalPath | None = None,
     *,
     out: LocalPath,
@@ -39,12 +40,13 @@ def import_dataset(
     slurm: Mapping[str, str | int] | None = None,
     progress: bool | Stages = False,
 ) -> dict[str, Any]:
-    """Pack a published or exported tree, STL-10, or a folder of images into shards. Run it again to resume or update.
+    """Pack a published or exported tree, STL-10, CIFAR-100 or an image folder into shards. Run it again to resume.
 
     Args:
         source: What to import.
         path: A folder, zip or tar. For 3diebench it holds <synset>/<model>/image_N.jpg and latent_N.npy, or archives
-            of those; for folder, images, whose subfolders are classes and splits.
+            of those; for folder, images, whose subfolders are classes and splits, as in Tiny ImageNet; for cifar100,
+            its binary or its Python version.
         out: The folder of the new dataset.
         root: For stl10: the archive, the stl10_binary folder or the folder above. By default, it is downloaded.
         split: For 3diebench: hash, published, or a file. By default, what iebench.json says, or else published.

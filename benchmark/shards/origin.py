@@ -7,7 +7,8 @@ from typing import Any
 @dataclass(frozen=True)
 class Origin:
     source: str = "unknown"
-    """`shapenet`, `meshes`, `demo`, `3diebench` (a published tree), `stl10`, `folder` or `webdataset`."""
+    """`shapenet`, `meshes`, `demo`, `3diebench` (a published tree), `stl10`, `cifar100`, `tiny-imagenet`, `folder` or
+    `webdataset`."""
     engine: str | None = None
     """What drew the images, if iebench did."""
     preset: str | None = None

@@ -13,6 +13,7 @@ from iebench.benchmark.io.metadata import without_metadata
 from iebench.benchmark.progress import Progress
 from iebench.benchmark.shards import make_sample
 from iebench.benchmark.shards.manifest import is_dataset
+from iebench.benchmark.sources.cifar100 import Cifar100Source
 from iebench.benchmark.sources.folder import ImageFolderSource
 from iebench.benchmark.sources.layout import ClassFolders
 from iebench.benchmark.sources.pictures import ImageSource
@@ -22,6 +23,7 @@ from iebench.benchmark.sources.stl10 import Stl10Source
 logger = logging.getLogger(__name__)
 
 _STL10_BYTES = {"png": 20_000, "jpg": 5_000}
+_CIFAR_BYTES = 2_500
 _PNG_BYTES_PER_JPEG_BYTE = 5
 _CHUNK_BYTES, _CHUNK_IMAGES = 20_000_000, 500
 
@@ -72,11 +74,13 @@ def _is_jpeg(obj: SourceObject) -> bool:
 def open_images(
     kind: str, path: Path | None, scratch: Path, progress: Progress, class_folders: ClassFolders | None = None
 ) -> ImageSource:
-    """`stl10`, which is downloaded if there is no path, or `folder`."""
+    """`stl10`, which is downloaded if there is no path, `cifar100` or `folder`."""
     if kind == "stl10" or path is None:
         return Stl10Source(path, progress)
     if is_dataset(path):
         raise InputError(f"{path} is an iebench dataset already. To add maps, use `add_saliency('shards', PATH)`.")
+    if kind == "cifar100":
+        return Cifar100Source(path, scratch / "images", progress)
     return ImageFolderSource(path, scratch / "images", progress, class_folders)
 
 
@@ -97,7 +101,7 @@ def plan_images(
         bytes_per_view = max(1, total // len(objects))
     else:
         image_format = image_format or "png"
-        bytes_per_view = _STL10_BYTES[image_format]
+        bytes_per_view = _CIFAR_BYTES if isinstance(source, Cifar100Source) else _STL10_BYTES[image_format]
     spec = {"command": "import", "source": source.describe(), "image_format": image_format, "objects": len(objects)}
     spec |= {"limit": limit} if limit else {}
     objects_per_chunk = max(1, min(_CHUNK_IMAGES, _CHUNK_BYTES // bytes_per_view))

@@ -47,10 +47,11 @@ def provenance(manifest: Manifest) -> Provenance:
             terms += " The published 3DIEBench and 3DIEBench-T files are under CC BY-NC 4.0."
         citations.append(_SHAPENET)
         licence = {"license": "other", "license_name": "shapenet", "license_link": "https://shapenet.org/terms"}
-    elif origin.source == "stl10":
-        subject = "STL-10 images"
-        terms = "STL-10 is cut from ImageNet, whose terms allow non-commercial research and education only."
-        citations.append(_STL10)
+    elif origin.source in ("stl10", "tiny-imagenet"):
+        name = "STL-10" if origin.source == "stl10" else "Tiny ImageNet"
+        subject = f"{name} images"
+        terms = f"{name} is cut from ImageNet, whose terms allow non-commercial research and education only."
+        citations += [_STL10] * (origin.source == "stl10")
         licence = {"license": "other", "license_name": "imagenet", "license_link": "https://image-net.org/download.php"}
     elif origin.source == "demo":
         subject = "procedural shapes"
