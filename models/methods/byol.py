@@ -25,7 +25,8 @@ class BYOL(Method):
 
     @classmethod
     def defaults(cls, recipe: str, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return {"projector": (2048, 128), "predictor_hidden": (2048,)} if recipe == "seqjepa2025" else {}
+        as_in_the_code = recipe == "seqjepa2025" and not chosen.get("paper_additions", True)
+        return {"projector": (2048, 128), "predictor_hidden": (2048,)} if as_in_the_code else {}
 
     def build(self) -> None:
         width = self.options.projector[-1]

@@ -32,7 +32,7 @@ class Supervised(Method):
         return {
             **{"optimiser": "adam", "lr": 1e-3, "schedule": "constant", "warmup_epochs": 0, "weight_decay": 0.0},
             "batch_size": 256,
-            "epochs": 50 if target == "colour" else 300,
+            "epochs": 50 if target != "class" and change_named(target).linear else 300,
             "head_hidden": () if target == "class" or change_named(target).linear else (1024, 1024),
             **({"split": "train"} if target == "class" else {}),
         }
