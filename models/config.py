@@ -12,7 +12,9 @@ from torch.nn.parameter import is_lazy
 
 from iebench.benchmark.actions import Action, Mode
 from iebench.benchmark.errors import InputError, LimitError
+from iebench.benchmark.loaders.augmentations import AugmentationPolicy, Scaling
 from iebench.benchmark.loaders.saccades import SaccadePolicy
+from iebench.benchmark.published import IMAGE_SETS, ImageSetName
 from iebench.models.methods import Method, Setup
 from iebench.models.networks.backbones import Backbone, build_backbone
 from iebench.models.options import Count, Options, Positive, Weight, Whole
@@ -25,6 +27,7 @@ class Config(Options):
     """Everything but a method's own options that decides the weights. The defaults are the recipe `sie`."""
 
     recipe: str = "sie"
+    paper_additions: bool = False  # as in checkpoints that lack it; new runs have it on
     mode: Mode = "poses"
     action: str = "rotation"
     split: str = "train"
@@ -32,6 +35,8 @@ class Config(Options):
     image_size: Annotated[Count, Field(ge=8, le=4096)] = 256
     saliency: bool = True
     inhibition: bool = True
+    image_set: ImageSetName = "stl10"
+    scaling: Scaling = "standard"
 
     backbone: str = "sie"
     backbone_channels: Annotated[Count, Field(le=512)] = 64
@@ -54,6 +59,9 @@ class Config(Options):
     def input_size(self) -> int:
         """The side of what the backbone sees: a saccade's patch is a third of the image."""
         return self.image_size // 3 if self.mode == "saccades" else self.image_size
+
+    def augmentations(self, views: int) -> AugmentationPolicy:
+        return AugmentationPolicy(IMAGE_SETS[self.image_set].blur_kernel, self.scaling, max(views, 2))
 
     @property
     def saccades(self) -> SaccadePolicy:

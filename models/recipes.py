@@ -6,11 +6,12 @@ from typing import Any
 from iebench.benchmark.actions import DEFAULT_ACTIONS, Action, Mode
 from iebench.benchmark.errors import choose
 from iebench.benchmark.protocols.encoder import Preprocessing
-from iebench.benchmark.published import SCENE_STATISTICS, STL10_SIDE, STL10_STATISTICS
+from iebench.benchmark.published import IMAGE_SETS, SCENE_STATISTICS, STL10_SIDE
 from iebench.benchmark.shards import Manifest
 from iebench.models.config import Config, check_keys, parse
 from iebench.models.methods import Method
 from iebench.models.options import Options
+from iebench.models.recipe_additions import additions
 
 _SEQ_JEPA = {
     **{"backbone": "tv", "image_size": 128, "epochs": 1000, "batch_size": 512, "precision": "float32"},
@@ -27,8 +28,8 @@ RECIPES: dict[str, dict[str, Any]] = {
 _MODES: dict[str, Mode] = {"scenes": "poses", "images": "augmentations", "saliency": "saccades"}
 
 
-def preprocessing_for(manifest: Manifest, size: int) -> Preprocessing:
-    return Preprocessing(size, *(SCENE_STATISTICS if manifest.has_latents else STL10_STATISTICS))
+def preprocessing_for(manifest: Manifest, size: int, image_set: str = "stl10") -> Preprocessing:
+    return Preprocessing(size, *(SCENE_STATISTICS if manifest.has_latents else IMAGE_SETS[image_set].statistics))
 
 
 def resolve(
@@ -50,6 +51,7 @@ def resolve(
         values["image_size"] = STL10_SIDE
     if mode == "saccades" and recipe != "sie":
         values.update(backbone="tv-small", epochs=2000 if recipe == "seqjepa2025" else 1000)
+    values.update(additions(kind, manifest, chosen))
     own = kind.defaults(recipe, chosen)
     check_keys(kind, own)
     values.update(own)

@@ -36,11 +36,12 @@ def train(
     """Train a reference method, or your own. Run it again to resume.
 
     Args:
-        method: seq-jepa, equicaps, capsie (a reconstruction), sie, sen, equimod, augself, simclr, vicreg, byol,
-            simsiam or supervised; or your own, as FILE.py:Class or, from Python, as a subclass of `Method`.
+        method: seq-jepa, equicaps, capsie (a reconstruction), sie, sen, equimod, augself, conditional-byol,
+            conv-jepa, simclr, vicreg, vicreg-trajectory, byol, simsiam, lejepa or supervised; or your own, as
+            FILE.py:Class or, from Python, as a subclass of `Method`.
         data: A dataset's folder. Its kind picks poses, augmentations or saccades.
         out: The folder for checkpoint.pt, the settings and the logs.
-        recipe: sie, seqjepa2024 or seqjepa2025. By default seqjepa2025 for seq-jepa and on images, or else sie.
+        recipe: sie, seqjepa2024 or seqjepa2025. By default the last for its own methods and on images, or else sie.
         action: What the method is told of the change between views: changes joined by +, such as
             rotation+translation, or none. By default rotation, or the dataset's own.
         settings: Any settings by name, in place of the recipe's and the method's.
@@ -67,6 +68,7 @@ def train(
         'runs/a/checkpoint.pt'
     """
     from iebench.models.training.config_file import read_config
+    from iebench.models.training.folder import settings_to_keep
     from iebench.models.training.run import plan_run
 
     given = dict(settings or {})
@@ -74,7 +76,7 @@ def train(
     for name, value in named.items():
         if value is not None and str(given.setdefault(name, value)) != str(value):
             raise InputError(f"`{name}=` and `settings=` give {name} different values. Give it once.")
-    run = plan_run(method, data, {**(read_config(config) if config else {}), **given})
+    run = plan_run(method, data, {**settings_to_keep(out), **(read_config(config) if config else {}), **given})
     if dry_run:
         return {"method": run.name, "title": run.title, "config": run.settings}
 

@@ -18,6 +18,7 @@ from iebench.models.config import Config, parse
 from iebench.models.methods import METHODS, Method, Setup
 
 _ABILITIES = ("embed", "transform", "embed_target", "aggregate", "observations", "actions_between", "parts")
+_PATH_ABILITIES = ("embed_actions", "aggregate_embedded")
 
 
 class MethodEncoder(nn.Module):
@@ -30,7 +31,7 @@ class MethodEncoder(nn.Module):
         self.provenance = provenance
         informed = method.uses_action or hasattr(method, "transform") or hasattr(method, "aggregate")
         self.action = method.setup.action.name if informed else "none"
-        for name in _ABILITIES:
+        for name in (*_ABILITIES, *_PATH_ABILITIES):
             if hasattr(method, name):
                 setattr(self, name, getattr(method, name))
         if hasattr(method.backbone, "feature_maps"):
@@ -81,6 +82,8 @@ def encoder_of(content: Any, path: Path, kind: type[Method] | None = None) -> Me
     encoder.lineage = checkpoint.lineage  # type: ignore[assignment]
     if config.mode == "saccades":
         encoder.saccades = config.saccades  # type: ignore[assignment]
+    elif config.mode == "augmentations":
+        encoder.augmentations = config.augmentations(method.views)  # type: ignore[assignment]
     return encoder.eval()
 
 

@@ -4,9 +4,10 @@ import json
 import logging
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.files import remove_temporaries, write_atomically
@@ -53,7 +54,9 @@ def earlier_run(folder: Path, run: Run) -> Checkpoint | None:
     elif checkpoint.code != run.code:
         raise InputError(f"The code of {run.name} has changed since {path} was trained. {_ELSEWHERE}")
 
-    before, now = checkpoint.config, run.settings
+    # A setting that is newer than the checkpoint had its default then.
+    defaults = Config().model_dump(mode="json") | run.method.Options.model_construct().model_dump(mode="json")
+    before, now = {**defaults, **checkpoint.config}, run.settings
     extended = run.config.epochs > before.get("epochs", 0)
     free = ("epochs", "warmup_epochs") if extended else ()
     changed = [key for key in {**before, **now} if before.get(key) != now.get(key) and key not in free]
@@ -63,6 +66,15 @@ def earlier_run(folder: Path, run: Run) -> Checkpoint | None:
     if "moments" not in checkpoint.training:
         raise InputError(f"{path} has no optimiser state, so it cannot be resumed. {_ELSEWHERE}")
     return checkpoint
+
+
+def settings_to_keep(folder: Path) -> dict[str, Any]:
+    """A run that began without the recipe's additions goes on without them."""
+    path = folder / CHECKPOINT
+    with suppress(InputError):  # `earlier_run` reports it
+        if path.is_file() and not Checkpoint.from_fields(read_checkpoint(path), path).config.get("paper_additions"):
+            return {"paper_additions": False}
+    return {}
 
 
 def lineage_for(run: Run, earlier: Checkpoint | None) -> Lineage:

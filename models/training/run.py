@@ -88,7 +88,7 @@ def plan_run(method: str | type[Method], data: str | Path, given: Mapping[str, A
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed_for("weights", config.seed))
         network = config.build_method(kind, options, len(reader.manifest.classes))
-    preprocessing = preprocessing_for(reader.manifest, config.image_size)
+    preprocessing = preprocessing_for(reader.manifest, config.image_size, config.image_set)
     run = Run(name, network, config, reader, preprocessing, (method, data, given), code_digest(kind))
     # A method that can do without an action is not held to the default one.
     asked = network.setup.action.changes if "action" in given or network.uses_action else []

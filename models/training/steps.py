@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from iebench.benchmark.actions import MATRICES, change_named, scene_changes
 from iebench.benchmark.errors import IebenchError
 from iebench.benchmark.loaders import EpochSampler
-from iebench.benchmark.loaders.augmentations import sample_augmentations
+from iebench.benchmark.loaders.augmentations import changes_between, sample_augmentations
 from iebench.benchmark.loaders.draws import permutation, view_orders
 from iebench.benchmark.loaders.saccades import sample_saccades
 from iebench.models.methods import Batch
@@ -155,7 +155,11 @@ def make_batch(run: Run, loaded: Mapping[str, Any], views: int, generator: torch
     images = loaded["pixels"].transpose(0, 1)
     changes = loaded.get("changes", {})
     if run.config.mode == "augmentations":
-        images, _, changes["augmentation"] = sample_augmentations(images[:, 0], views, generator=generator)
+        policy = run.config.augmentations(views)
+        images, _, differences = sample_augmentations(
+            images[:, 0], views, blur_kernel=policy.blur_kernel, scaling=policy.scaling, generator=generator
+        )
+        changes = changes_between(differences)
     elif run.config.mode == "saccades":
         images, _, _, changes["saccade"] = sample_saccades(
             images[:, 0], views - 1, run.config.saccades, generator=generator

@@ -128,3 +128,15 @@ def test_a_damaged_shard_is_named(train, datasets, tmp_path, workers):
     shard.write_bytes(shard.read_bytes().replace(b"IDAT", b"IDAX"))
     error = train("simclr", tmp_path / "data", "--workers", workers, expect=1).err
     assert "000001.tar is damaged" in error and "Traceback" not in error
+
+
+def test_a_run_from_before_the_newer_settings_goes_on_with_its_recipe(train, tmp_path):
+    train("byol", "augmentations", paper_additions="false")
+    path = tmp_path / "run" / "checkpoint.pt"
+    stored = torch.load(path)
+    for key in ("paper_additions", "image_set", "scaling"):
+        del stored["config"][key]
+    torch.save(stored, path)
+    for epochs in (2, 3):
+        summary = train("byol", "augmentations", epochs=epochs).json
+        assert summary["resumed_from_step"] > 0 and summary["config"]["optimiser"] == "adamw"

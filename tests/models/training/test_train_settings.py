@@ -40,7 +40,18 @@ def resolved(datasets, method, mode, **given):
         ("supervised", "poses", {"target": "colour"}, dict(epochs=50, head_hidden=())),
         ("equimod", "poses", {"head_scale": "0.125"}, dict(projector=(128, 128, 16), action_embedding=16)),
         ("equimod", "poses", {"head_scale": "0.125", "projector": "96-48"}, dict(projector=(96, 48))),
-        ("byol", "augmentations", {"epochs": "30"}, dict(warmup_epochs=3, projector=(2048, 128))),
+        ("seq-jepa", "augmentations", {"epochs": "30"}, dict(warmup_epochs=3, optimiser="adamw")),
+        (
+            *("byol", "augmentations", {}),
+            dict(optimiser="adam", lr=1e-3, weight_decay=0, schedule="constant", warmup_epochs=0, epochs=2000)
+            | dict(projector=(2048, 2048, 2048), predictor_hidden=(512, 512)),
+        ),
+        (
+            *("byol", "augmentations", {"paper_additions": "false"}),
+            dict(optimiser="adamw", lr=4e-4, warmup_epochs=20, epochs=1000, projector=(2048, 128)),
+        ),
+        ("conditional-byol", "poses", {}, dict(optimiser="adam", epochs=1000, image_size=128, projector=(2048, 128))),
+        ("conv-jepa", "saccades", {}, dict(backbone="tv-small", observations=4, predictor_hidden=(1024,), epochs=2000)),
         ("byol", "augmentations", {"epochs": "30", "warmup_epochs": "20"}, dict(warmup_epochs=20)),
     ],
 )
