@@ -20,7 +20,7 @@ from iebench.benchmark.protocols.observations import Observations
 from iebench.benchmark.protocols.scaling import Scaling
 from iebench.benchmark.protocols.scores import NO_ANSWER, Array, Integers
 from iebench.benchmark.protocols.settings import Protocol
-from iebench.benchmark.protocols.targets import HUES, Target
+from iebench.benchmark.protocols.targets import Target
 
 Predictor = Callable[[Observations, Integers], NDArray]
 """From rows (N, views) to targets (N, d), or to labels (N,)."""
@@ -101,7 +101,7 @@ class TrainedProbes:
 
     def epochs(self, objects: int, target: Target | None = None) -> int:
         """Of the probe for `target`, or of the classifier."""
-        published = self.protocol.colour_epochs if target == HUES else self.protocol.epochs
+        published = self.protocol.colour_epochs if target and target.linear else self.protocol.epochs
         least = self.protocol.min_mlp_steps if target and not target.linear else self.protocol.min_linear_steps
         return max(published, math.ceil(least / math.ceil(objects / self.protocol.batch_size)))
 
