@@ -8,7 +8,16 @@ from iebench.benchmark.latents import PRESETS
 from iebench.benchmark.protocols.context import Evaluation
 from iebench.benchmark.protocols.selection import Selection
 from iebench.benchmark.protocols.settings import STANDARD
-from iebench.benchmark.published import SCENE_OBJECTS, SCENE_SIDE, SCENE_VIEWS, STL10_CLASSES, STL10_COUNTS, STL10_SIDE
+from iebench.benchmark.published import (
+    IMAGE_SETS,
+    SCENE_OBJECTS,
+    SCENE_SIDE,
+    SCENE_VIEWS,
+    STL10_CLASSES,
+    STL10_COUNTS,
+    ImageSet,
+    image_set_of,
+)
 from iebench.benchmark.shards import Manifest
 from iebench.benchmark.sources.stl10 import OFFICIAL_MD5
 
@@ -20,7 +29,11 @@ def nearest_benchmark(evaluation: Evaluation) -> str:
     manifest = evaluation.train.reader.manifest
     if evaluation.sees_patches:
         return "STL-10-saccades"
-    return _scene_benchmark(manifest) if manifest.has_latents else "STL-10"
+    return _scene_benchmark(manifest) if manifest.has_latents else _image_set(manifest).title
+
+
+def _image_set(manifest: Manifest) -> ImageSet:
+    return IMAGE_SETS[image_set_of(manifest.origin.source)]
 
 
 def differences(evaluation: Evaluation) -> list[str]:
@@ -35,10 +48,13 @@ def differences(evaluation: Evaluation) -> list[str]:
         if evaluation.stored_side == SCENE_SIDE and evaluation.side not in (SCENE_SIDE, 128):
             found.append(f"the encoder sees {evaluation.side} pixels, not 256 (SIE, EquiCaps) or 128 (seq-JEPA)")
         return found
-    if manifest.has_latents:
+    images = _image_set(manifest)
+    if manifest.has_latents or (evaluation.sees_patches and images != IMAGE_SETS["stl10"]):
         found.append("the published saccades are on STL-10")
-    if evaluation.stored_side == STL10_SIDE and evaluation.side != STL10_SIDE:
-        found.append(f"the encoder sees {evaluation.side} pixels, not {STL10_SIDE}")
+    if evaluation.stored_side == images.side and evaluation.side != images.side:
+        found.append(f"the encoder sees {evaluation.side} pixels, not {images.side}")
+    if evaluation.augmentations.blur_kernel != images.blur_kernel:
+        found.append(f"the blur has {evaluation.augmentations.blur_kernel} taps, not {images.blur_kernel}")
     usual_maps = manifest.origin.has_deepgaze_maps or manifest.origin.saliency_model == _AUTHORS_MAPS
     if evaluation.sees_patches and evaluation.policy.saliency and not usual_maps:
         found.append("the saliency maps are neither DeepGaze's nor those of seq-JEPA's authors")
@@ -50,9 +66,9 @@ def data_differences(train: Selection, test: Selection) -> list[str]:
     found, manifest = [], train.reader.manifest
     if test.reader.manifest.fingerprint != manifest.fingerprint:
         found.append("the probes are scored on another dataset than they were fitted on")
-    if train.stored_side != (side := SCENE_SIDE if manifest.has_latents else STL10_SIDE):
+    if train.stored_side != (side := SCENE_SIDE if manifest.has_latents else _image_set(manifest).side):
         found.append(f"the images have {train.stored_side} pixels, not {side}")
-    return found + (_scene_differences if manifest.has_latents else _stl10_differences)(train, test)
+    return found + (_scene_differences if manifest.has_latents else _image_differences)(train, test)
 
 
 def _scene_benchmark(manifest: Manifest) -> str:
@@ -84,6 +100,18 @@ def _scene_differences(train: Selection, test: Selection) -> list[str]:
 def _distinct_images(split: Selection) -> int:
     manifest = split.reader.manifest
     return len(np.unique(split.reader.index.crc32[split.rows, manifest.members.index(manifest.image_member)]))
+
+
+def _image_differences(train: Selection, test: Selection) -> list[str]:
+    manifest = train.reader.manifest
+    if (images := _image_set(manifest)) == IMAGE_SETS["stl10"]:
+        return _stl10_differences(train, test)
+    if (len(train), len(test)) != images.counts or len(manifest.classes) != images.classes:
+        return [f"the data is not the whole of {images.title}"]
+    if any(_distinct_images(split) < 0.9 * len(split) for split in (train, test)):
+        return ["many of the images are copies of each other"]
+    lossy = any(step.get("image_format") == "jpg" for step in _steps_of(manifest.recipe))
+    return ["CIFAR-100's pixels were changed by storing them as JPEG"] * (lossy and images == IMAGE_SETS["cifar100"])
 
 
 def _stl10_differences(train: Selection, test: Selection) -> list[str]:

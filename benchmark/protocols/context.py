@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from iebench.benchmark.loaders.augmentations import AugmentationPolicy
 from iebench.benchmark.protocols import drawn_views
 from iebench.benchmark.protocols.encoder import SaccadePolicy, action_of, offers, preprocessing_of
 from iebench.benchmark.protocols.extraction import Draws, Extractor
@@ -18,6 +19,7 @@ from iebench.benchmark.protocols.seen import Seen
 from iebench.benchmark.protocols.selection import Selection
 from iebench.benchmark.protocols.settings import Protocol
 from iebench.benchmark.protocols.stopping import StandardProbes
+from iebench.benchmark.published import IMAGE_SETS, image_set_of
 
 _DEFAULT_OBSERVATIONS = 5
 _Fields = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -78,6 +80,11 @@ class Evaluation:
     @property
     def policy(self) -> SaccadePolicy:
         return getattr(self.encoder, "saccades", None) or SaccadePolicy()
+
+    @property
+    def augmentations(self) -> AugmentationPolicy:
+        usual = IMAGE_SETS[image_set_of(self.train.reader.manifest.origin.source)]
+        return getattr(self.encoder, "augmentations", None) or AugmentationPolicy(usual.blur_kernel)
 
     @property
     def observations(self) -> int:
@@ -151,7 +158,7 @@ class Evaluation:
         wanted = max(length, self.observations if offers(self.encoder, "aggregate") else 1)
         selections, targets = self._affordable(2, wanted - 1)
         contexts = max(targets, wanted)
-        draws = partial(drawn_views.augmentations, contexts, targets, self.side)
+        draws = partial(drawn_views.augmentations, contexts, targets, self.side, self.augmentations.blur_kernel)
         found = self._drawn("augmented views", selections, self.stored_side, draws)
         train, test = (AugmentedViews(*fields, contexts) for fields in found)
         return train, test

@@ -11,7 +11,7 @@ from iebench.benchmark.loaders.saccades import SaccadePolicy, sample_saccades
 from iebench.benchmark.protocols.extraction import Draws
 
 
-def augmentations(contexts: int, targets: int, size: int, seed: int) -> Draws:
+def augmentations(contexts: int, targets: int, size: int, blur_kernel: int, seed: int) -> Draws:
     """Each image's context views, then its target views, with their standardised parameters."""
     count = contexts + targets
 
@@ -19,10 +19,10 @@ def augmentations(contexts: int, targets: int, size: int, seed: int) -> Draws:
         height, width = images.shape[2:]
         is_target = (torch.arange(count) >= contexts).repeat(len(images))
         parameters = draw_parameters(is_target, height, width, generator=generator)
-        views = apply_augmentations(images[:, :3].repeat_interleave(count, dim=0), parameters, size)
+        views = apply_augmentations(images[:, :3].repeat_interleave(count, dim=0), parameters, size, blur_kernel)
         return views.unflatten(0, (-1, count)), standardise(parameters, height, width).unflatten(0, (-1, count))
 
-    return Draws({"contexts": contexts, "targets": targets, "size": size}, count, seed, make)
+    return Draws({"contexts": contexts, "targets": targets, "size": size, "blur": blur_kernel}, count, seed, make)
 
 
 def saccades(policy: SaccadePolicy, sequences: int, observations: int, kept: int, size: int | None, seed: int) -> Draws:

@@ -14,6 +14,10 @@ optional attribute or method, looked up by name, so there is no base class:
     Replaces the named scene action by any function of two float64 latent tensors (..., 10), such as a pose matrix.
 `aggregate(features (B, M, D), actions (B, M - 1, A)) -> (B, D')`, `observations: int`
     Joins M views, given the actions between consecutive ones; M defaults to `observations`. A is 0 for "none".
+`embed_actions(actions (B, A)) -> (B, E)`, `aggregate_embedded(features, embedded (B, M - 1, E)) -> (B, D')`
+    `aggregate` in two steps, for path integration. Without them, an action is its own embedding.
+`augmentations: AugmentationPolicy`
+    The blur and the scaling of the augmentations that it was trained on. Default: those of the dataset's image set.
 `embed(images) -> (B, E)`, `transform(embeddings, actions) -> (B, E')`, `embed_target(images) -> (B, E')`
     Predicts the embedding of another view. `embed` defaults to the features, and `embed_target` to `embed`.
 `quaternion_sign_unknown: bool`

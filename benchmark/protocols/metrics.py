@@ -59,6 +59,10 @@ _TARGETS = {
     "rotation_absolute": "absolute rotation",
     "translation": "translation (object frame)",
     "translation_base": "translation (base frame)",
+    **{f"{group}_sequence": f"{group} (scaled by sequence)" for group in ("crop", "jitter", "blur")},
+    "path_no_actions": "path (no actions)",
+    "path_no_images": "path (no images)",
+    "path_last_action": "path (last action alone)",
 }
 
 
