@@ -1,6 +1,8 @@
 """Metrics, draws and closed-form probes against scikit-learn, SciPy and the authors' values."""
 
+import csv
 from collections import Counter
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -140,3 +142,12 @@ def test_published_rows_take_the_name_of_their_own_r2():
     assert next(row for row in rows["equicaps-2025-slides"] if row.method == "EquiCaps").values["rotation_r2"] == "0.78"
     for source in ("seq-jepa-2024-workshop", "seq-jepa-2025-project-page"):
         assert all("rotation_r2_mean" in row.values and "rotation_r2" not in row.values for row in rows[source])
+
+
+def test_no_published_value_is_lost_or_overwritten():
+    lines = list(csv.DictReader(files("iebench.benchmark").joinpath("published.csv").read_text("utf-8").splitlines()))
+    families = [rows for dataset in {line["dataset"] for line in lines} for rows in published_rows(dataset).values()]
+    kept = sum(len(row.values) for rows in families for row in rows)
+    assert kept == sum(not line["metric"].endswith("_change") for line in lines)
+    simclr = published_rows("CIFAR-100")["seq-jepa-2025-paper"][0]
+    assert (simclr.method, simclr.tables, simclr.values["crop_sequence_r2_mean"]) == ("SimCLR", {"2"}, "0.56")

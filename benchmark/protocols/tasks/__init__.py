@@ -4,13 +4,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from iebench.benchmark.actions import CHANGES, scene_changes
+from iebench.benchmark.actions import AUGMENTATION_GROUPS, CHANGES, scene_changes
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.protocols.context import Evaluation
 from iebench.benchmark.protocols.encoder import action_of, offers
 from iebench.benchmark.protocols.scores import Outcome
 from iebench.benchmark.protocols.targets import Target
-from iebench.benchmark.protocols.tasks import equivariance, neighbours, probing, requirements, sequences
+from iebench.benchmark.protocols.tasks import (
+    equivariance,
+    neighbours,
+    path_integration,
+    probing,
+    requirements,
+    sequence_scaling,
+    sequences,
+)
+from iebench.benchmark.published import image_set_of
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,26 @@ def _augmented(evaluation: Evaluation) -> bool:
     )
 
 
+def _grouped(evaluation: Evaluation) -> bool:
+    """Whether the encoder or the data is of the setting in which each group of augmentations has its own probe."""
+    told = {change.name for change in action_of(evaluation.encoder).changes}
+    is_published = image_set_of(evaluation.train.reader.manifest.origin.source) != "stl10"
+    return bool(told & set(AUGMENTATION_GROUPS)) or _scaled(evaluation) or (is_published and _augmented(evaluation))
+
+
+def _scaled(evaluation: Evaluation) -> bool:
+    return evaluation.augmentations.scaling == "sequence"
+
+
+def _group_tasks() -> dict[str, Task]:
+    tasks, needs = {}, [requirements.whole_images]
+    for name in AUGMENTATION_GROUPS:
+        tasks[name] = Task(partial(probing.augmentation, Target(CHANGES[name])), needs, _grouped)
+        scaled = partial(sequence_scaling.probe, Target(CHANGES[name], 2, "_sequence"))
+        tasks[f"{name}-sequence"] = Task(scaled, needs, _scaled)
+    return tasks
+
+
 def _glimpsed(evaluation: Evaluation) -> bool:
     return evaluation.sees_patches or requirements.kind(evaluation) == "saliency"
 
@@ -69,12 +98,18 @@ def known_tasks() -> dict[str, Task]:
         "augmentation": Task(
             partial(probing.augmentation, Target(CHANGES["augmentation"])), [requirements.whole_images], _augmented
         ),
+        **_group_tasks(),
         "saccade": Task(partial(probing.saccade, Target(saccade)), [requirements.saliency], _glimpsed),
         "saccade-linear": Task(
             partial(probing.saccade, Target(saccade, 2, "_linear")), [requirements.saliency], _never
         ),
         "aggregate": Task(sequences.aggregate, [requirements.aggregator, *sequenced], _aggregates),
         "observations": Task(sequences.against_observations, sequenced, _aggregates),
+        "path-integration": Task(
+            path_integration.path_integration,
+            [requirements.aggregator, requirements.sequences, path_integration.obstacle],
+            _never,
+        ),
         "knn": Task(neighbours.knn, [requirements.labels]),
         "retrieval": Task(neighbours.retrieval, [requirements.gallery]),
         "equivariance": Task(equivariance.on_scored_split, transforms, _transforms),

@@ -6,9 +6,10 @@ import torch
 from iebench.benchmark.protocols.context import Evaluation
 from iebench.benchmark.protocols.encoder import actions_between, offers
 from iebench.benchmark.protocols.held_out import record
-from iebench.benchmark.protocols.observations import Glimpses, Observations
+from iebench.benchmark.protocols.observations import AugmentedViews, Glimpses, Observations
 from iebench.benchmark.protocols.scores import Integers, Outcome
 from iebench.benchmark.protocols.tasks.probing import accuracy_score, classify
+from iebench.benchmark.protocols.tasks.sequence_scaling import scaled_parameters, with_targets
 
 _BATCH = 256
 
@@ -39,7 +40,7 @@ def _longest(train: Observations, test: Observations) -> int:
 
 def _scores(evaluation: Evaluation, train: Observations, test: Observations, lengths: dict[int, str]) -> Outcome:
     """A new probe for each length, on prefixes of the same sequences. `lengths` give their metrics' endings."""
-    drawn = [_draw(evaluation, data, max(lengths)) for data in (train, test)]
+    drawn = [draw_sequences(evaluation, data, max(lengths)) for data in (train, test)]
     joins = ["top1_agg", "top1_mean"] if offers(evaluation.encoder, "aggregate") else ["top1_mean"]
     outcome, choices = Outcome(), {}
     for length, ending in lengths.items():
@@ -55,9 +56,9 @@ def _scores(evaluation: Evaluation, train: Observations, test: Observations, len
     return outcome
 
 
-def _draw(evaluation: Evaluation, data: Observations, length: int) -> Integers:
+def draw_sequences(evaluation: Evaluation, data: Observations, length: int, labelled: bool = True) -> Integers:
     """Rows of shape (objects, sequences, length)."""
-    objects = data.eligible(length, labelled=True)
+    objects = data.eligible(length, labelled)
     if isinstance(data, Glimpses):
         return data.rows_of(objects).reshape(len(objects), -1, data.length)[..., :length]
     rows = data.draw(np.repeat(objects, evaluation.protocol.draws), length, np.random.default_rng([evaluation.seed, 2]))
@@ -68,12 +69,15 @@ def _joined(evaluation: Evaluation, data: Observations, rows: Integers, by_mean:
     """One feature vector for each sequence."""
     objects, draws, length = rows.shape
     sequences, joined = rows.reshape(-1, length), []
+    random = np.random.default_rng([evaluation.seed, 4])
     for start in range(0, len(sequences), _BATCH):
         batch = sequences[start : start + _BATCH]
         features, factors = data.gather(batch), data.factors[batch]
         if by_mean:
             joined.append(features.mean(axis=1))
             continue
+        if isinstance(data, AugmentedViews) and evaluation.augmentations.scaling == "sequence":
+            factors = scaled_parameters(data, with_targets(data, batch, random))[:, :-1]
         actions = actions_between(evaluation.encoder, factors[:, :-1], factors[:, 1:], data.names)
         joined.append(evaluation.extractor.call("aggregate", torch.from_numpy(features), actions))
     labels = data.labels[data.objects_of(rows[:, 0, 0])]
