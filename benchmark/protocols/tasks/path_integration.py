@@ -75,8 +75,8 @@ def _paths(evaluation: Evaluation, data: Observations, rows: Integers, change: C
     paths = rows.reshape(-1, views)
     inputs = [_input(evaluation, data, paths[at : at + _BATCH], variant) for at in range(0, len(paths), _BATCH)]
     answers = change.between(data.factors[paths[:, 0]], data.factors[paths[:, -1]], data.names)
-    labels = data.labels[data.objects_of(rows[:, 0, 0])]
-    return Observations(np.concatenate(inputs), answers, np.arange(objects + 1) * draws, labels)
+    owners, starts = data.objects_of(rows[:, 0, 0]), np.arange(objects + 1) * draws
+    return Observations(np.concatenate(inputs), answers, starts, data.labels[owners], numbers=data.numbers[owners])
 
 
 def _input(evaluation: Evaluation, data: Observations, paths: Integers, variant: str) -> np.ndarray:

@@ -44,7 +44,8 @@ def probe(target: Target, evaluation: Evaluation) -> Outcome:
         samples = with_targets(data, contexts, random)
         parameters = np.concatenate(scaled_parameters(data, samples)[:, :2])
         starts = np.arange(len(data.labels) + 1) * 2 * draws
-        return Glimpses(_Picked(data.features, samples[:, :2].ravel()), parameters, starts, data.labels, 2)
+        features = _Picked(data.features, samples[:, :2].ravel())
+        return Glimpses(features, parameters, starts, data.labels, 2, numbers=data.numbers)
 
     train, test = map(pairs, evaluation.augmented(views - 1))
     outcome = regress(evaluation.probes(target.metric), target, train, test, evaluation.protocol.pairs, evaluation.seed)
