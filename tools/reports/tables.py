@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from iebench.benchmark.actions import CHANGES, scene_changes
+from iebench.benchmark.actions import AUGMENTATION_GROUPS, CHANGES, scene_changes
 from iebench.benchmark.protocols.metrics import metric_named
 from iebench.benchmark.protocols.results import Results
 from iebench.benchmark.published import FAMILIES, published_rows
@@ -59,6 +59,7 @@ def _columns(suffix: str) -> dict[str, str]:
     """The headline metrics, with their titles."""
     changes = [*scene_changes(), *CHANGES.values()]
     stems = ["rotation", "rotation_absolute", *(change.metric for change in changes)]
+    stems += ["position_linear", *(f"{group}_sequence" for group in AUGMENTATION_GROUPS)]
     return {name: metric_named(name).title for name in [*_ACCURACIES, *(f"{stem}_r2{suffix}" for stem in stems)]}
 
 
@@ -105,15 +106,27 @@ def family_tables(comparison: Comparison, published: bool = True, intervals: boo
 
 
 def observation_table(comparison: Comparison) -> list[Table]:
+    paths = {f"path{end}_r2": f"path{end}" for end in ["", "_no_actions", "_no_images", "_last_action"]}
+    return [
+        *_curve_table(comparison, "Top-1 (%) from M observations", CURVES),
+        *_curve_table(comparison, "Path integration over M actions: pooled R²", paths),
+    ]
+
+
+def _curve_table(comparison: Comparison, heading: str, titles: dict[str, str]) -> list[Table]:
     curves = {
         f"{experiment.label}, {title}": experiment.curve(metric)
         for experiment in comparison.experiments
-        for metric, title in CURVES.items()
+        for metric, title in titles.items()
     }
     lengths = sorted({length for curve in curves.values() for length in curve})
-    rows = [[label, *(_cell("top1", curve.get(m), False) for m in lengths)] for label, curve in curves.items() if curve]
+    rows = [
+        [label, *(_cell(next(iter(titles)), curve.get(m), False) for m in lengths)]
+        for label, curve in curves.items()
+        if curve
+    ]
     columns = ["", *(f"M={length}" for length in lengths)]
-    return [Table("Top-1 (%) from M observations", columns, [Section(rows)])] if rows else []
+    return [Table(heading, columns, [Section(rows)])] if rows else []
 
 
 def other_table(comparison: Comparison) -> list[Table]:
