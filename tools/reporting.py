@@ -1,14 +1,15 @@
 """Many results as one document."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from iebench.benchmark.errors import InputError, choose
 from iebench.tools.arguments import LocalPath, public
 
-_FORMATS = {".md": "md", ".tex": "latex", ".html": "html", ".htm": "html"}
+if TYPE_CHECKING:
+    from iebench.tools.reports.chapters import Chapter
+    from iebench.tools.reports.experiments import Comparison
 
 
 @public
@@ -16,15 +17,17 @@ def make_report(
     *results: LocalPath | Sequence[LocalPath],
     format: str | None = None,
     out: LocalPath | None = None,
+    metrics: str | Sequence[str] | None = None,
     published: bool = True,
 ) -> dict[str, Any]:
     """Join the results of several evaluations into tables and plots. Seeds become a mean and a deviation.
 
     Args:
         results: Files called results.json, or folders to search for them.
-        format: md, latex or html. By default it follows the ending of `out=`, or else it is md.
-        out: The file to write. Markdown and LaTeX get their plots beside it. Only an earlier report is
+        format: md, latex, html or csv. By default it follows the ending of `out=`; without a file, it is md.
+        out: The file to write. Markdown and LaTeX get their figures beside it. Only an earlier report is
             replaced. By default, no file is written.
+        metrics: The columns of one table, in order, named as in results.json. By default, every metric is shown.
         published: Add the papers' rows to the tables.
 
     Returns:
@@ -36,42 +39,65 @@ def make_report(
         ['report.html']
     """
     from iebench.benchmark.io.files import write_atomically
-    from iebench.tools.reports import tables
     from iebench.tools.reports.experiments import comparisons_of, find_results
-    from iebench.tools.reports.formats import WRITERS, Chapter, is_report
+    from iebench.tools.reports.formats import WRITERS, format_of, is_report
+    from iebench.tools.reports.spreadsheet import spreadsheet
 
     paths = [path for each in results for path in ([each] if isinstance(each, Path) else each)]
     if not paths:
         raise InputError("There is nothing to report on. Give results.json files, or folders that hold some.")
-    kind = choose("format", (format or _FORMATS.get(out.suffix.lower() if out else "", "md")).lower(), WRITERS)
     if out and (out.is_dir() or out.suffix.lower() == ".json"):
         raise InputError(f"{out} cannot be the report. Give `out=` a file such as report.html.")
     if out and out.exists() and not is_report(out):
         raise InputError(f"{out} exists, and is not a report. Give `out=` another file, or delete that one.")
-    comparisons, chapters = comparisons_of(find_results(paths)), []
-    for number, comparison in enumerate(comparisons, start=1):
-        figures = []
-        if out or kind == "html":
-            from iebench.tools.reports.plots import plots
-
-            # LaTeX cannot include a file whose name has special characters.
-            stem = re.sub(r"[^A-Za-z0-9-]+", "-", out.stem if out else "") + f"-{number}" * (len(comparisons) > 1)
-            figures = plots(comparison, stem)
-        shown = tables.family_tables(comparison, published)
-        shown += tables.observation_table(comparison) + tables.other_table(comparison)
-        chapters.append(Chapter(comparison.title, shown, figures, tables.remarks(comparison)))
-    text = WRITERS[kind](chapters)
+    kind = format_of(format, out)
+    comparisons = comparisons_of(find_results(paths))
+    chosen = None if metrics is None else _metric_names(metrics, comparisons)
+    if kind == "csv":
+        text, figures = spreadsheet(comparisons, chosen, published), []
+    else:
+        chapters = list(_chapters(comparisons, kind, out, chosen, published))
+        text = WRITERS[kind](chapters)
+        figures = [figure for chapter in chapters for figure in chapter.figures if kind != "html"]
     if out is None:
         return {"format": kind, "report": text}
-    beside = {out.with_name(each.file): each.png for chapter in chapters for each in chapter.figures if kind != "html"}
+    beside = {out.with_name(figure.file): figure.content for figure in figures}
     _check_replaceable(beside, out)
     for path, content in [*beside.items(), (out, text.encode())]:
         write_atomically(path, content)
     return {"format": kind, "files": [str(path) for path in [out, *beside]]}
 
 
+def _metric_names(given: str | Sequence[str], comparisons: Sequence["Comparison"]) -> list[str]:
+    present = dict.fromkeys(metric for comparison in comparisons for metric in comparison.metrics)
+    names = [name.strip() for name in (given.split(",") if isinstance(given, str) else given) if name.strip()]
+    return list(dict.fromkeys(choose("metric", name, present) for name in names or [""]))
+
+
+def _chapters(
+    comparisons: Sequence["Comparison"], kind: str, out: Path | None, metrics: Sequence[str] | None, published: bool
+) -> Iterator["Chapter"]:
+    from iebench.tools.reports import tables
+    from iebench.tools.reports.chapters import Chapter, slug
+
+    for number, comparison in enumerate(comparisons, start=1):
+        stem = slug(out.stem if out else "iebench") + f"-{number}" * (len(comparisons) > 1)
+        shown = (
+            tables.chosen_tables(comparison, metrics, published)
+            if metrics
+            else tables.all_tables(comparison, published)
+        )
+        chapter = Chapter(comparison.title, stem, shown, [], tables.remarks(comparison))
+        if out or kind == "html":
+            from iebench.tools.reports.plots import plots
+
+            figures, remarks = plots(comparison, stem, "pdf" if kind == "latex" else "png")
+            chapter = chapter._replace(figures=figures, remarks=chapter.remarks + remarks)
+        yield chapter
+
+
 def _check_replaceable(pictures: Iterable[Path], out: Path) -> None:
-    from iebench.tools.reports.plots import is_plot
+    from iebench.tools.reports.formats import is_plot
 
     # The first release's plots bear no mark, but their report names them.
     earlier = out.read_bytes() if out.exists() else b""

@@ -1,1 +1,1 @@
-"""Results as tables and plots in Markdown, LaTeX and HTML, and a dataset as a gallery."""
+"""Results as tables and plots in Markdown, LaTeX, HTML and CSV, and a dataset as a gallery."""

@@ -27,11 +27,28 @@ class Summary:
     def bounds(self) -> tuple[float, float]:
         return self.interval or (self.mean - (self.deviation or 0), self.mean + (self.deviation or 0))
 
+    @classmethod
+    def of(cls, values: Sequence[float], interval: Sequence[float] | None) -> "Summary":
+        """`values` has a score for each seed, and `interval` is that of the first."""
+        if len(values) == 1:
+            return cls(values[0], 1, interval=(interval[0], interval[1]) if interval else None)
+        return cls(statistics.fmean(values), len(values), statistics.stdev(values))
+
 
 @dataclass
 class Experiment:
-    label: str
+    """Seeds of one `model`, whose probes had one share of the labels."""
+
+    model: str
     runs: list[Results]
+
+    @property
+    def label(self) -> str:
+        return self.model + f", {self.label_fraction * 100:g}% of labels" * (self.label_fraction != 1)
+
+    @property
+    def label_fraction(self) -> float:
+        return _label_fraction(self.runs[0])
 
     @property
     def metrics(self) -> list[str]:
@@ -47,15 +64,14 @@ class Experiment:
         evaluations = {(_weights(run), _evaluation_seed(run)) for run in self.runs}
         return len(evaluations) > len(dict(evaluations))
 
-    def summary(self, metric: str) -> Summary | None:
-        # A seed is a training run: the same weights count once, however often they were saved or scored.
+    def seeds(self, metric: str) -> list[Results]:
+        """A seed is a training run: the same weights count once, however often they were saved or scored."""
         scored = sorted((run for run in self.runs if metric in run.metrics), key=_evaluation_seed, reverse=True)
-        runs = list({_weights(run): run for run in scored}.values())
-        values = [run.metrics[metric] for run in runs]
-        if len(runs) == 1:
-            interval = runs[0]["intervals"].get(metric)
-            return Summary(values[0], 1, interval=interval and (interval[0], interval[1]))
-        return Summary(statistics.fmean(values), len(runs), statistics.stdev(values)) if runs else None
+        return list({_weights(run): run for run in scored}.values())
+
+    def summary(self, metric: str) -> Summary | None:
+        runs = self.seeds(metric)
+        return Summary.of([run.metrics[metric] for run in runs], runs[0]["intervals"].get(metric)) if runs else None
 
     def curve(self, metric: str) -> dict[int, Summary]:
         """A metric against the number of observations at evaluation."""
@@ -75,6 +91,19 @@ class Comparison:
     def runs(self) -> list[Results]:
         return [run for experiment in self.experiments for run in experiment.runs]
 
+    @property
+    def metrics(self) -> list[str]:
+        return list(dict.fromkeys(metric for experiment in self.experiments for metric in experiment.metrics))
+
+    @property
+    def is_as_published(self) -> bool:
+        return all(run.get("comparable") for run in self.runs)
+
+    def constant(self, metric: str) -> float | None:
+        """The score of the constant predictor, or of chance."""
+        values = [run["constant"][metric] for run in self.runs if metric in run["constant"]]
+        return statistics.fmean(values) if values else None
+
 
 def find_results(paths: Iterable[Path]) -> list[Results]:
     """Each path is a results file, or a folder that has some at any depth."""
@@ -92,7 +121,7 @@ def comparisons_of(results: Sequence[Results]) -> list[Comparison]:
     tables = _groups(results, _share_a_table)
     titles = [_title(runs[0]) for runs in tables]
     return [
-        Comparison(_labelled(_groups(runs, _share_a_row)), title + _distinction(runs) * (titles.count(title) > 1))
+        Comparison(_experiments(runs), title + _distinction(runs) * (titles.count(title) > 1))
         for runs, title in zip(tables, titles, strict=True)
     ]
 
@@ -100,6 +129,16 @@ def comparisons_of(results: Sequence[Results]) -> list[Comparison]:
 def training_of(run: Results) -> dict[str, Any]:
     """Its lineage. Where that has no fingerprint, only the dataset's name tells training data apart."""
     return {**run["lineage"], "data": run["lineage"].get("data") or run["encoder"].get("data")}
+
+
+def _experiments(runs: Sequence[Results]) -> list[Experiment]:
+    """A model has one name at every share of the labels, and a row for each. Those with most labels come first."""
+    rows = [
+        Experiment(each.model, seeds)
+        for each in _labelled(_groups(runs, _share_a_model))
+        for seeds in _groups(each.runs, _share_a_row)
+    ]
+    return sorted(rows, key=lambda row: -row.label_fraction)
 
 
 def _groups(results: Sequence[Results], agree: Callable[[Results, Results], bool]) -> list[list[Results]]:
@@ -119,13 +158,18 @@ def _share_a_table(first: Results, second: Results) -> bool:
 
 
 def _share_a_row(first: Results, second: Results) -> bool:
+    return _label_fraction(first) == _label_fraction(second) and _share_a_model(first, second)
+
+
+def _share_a_model(first: Results, second: Results) -> bool:
     if _experiment_key(first) != _experiment_key(second):
         return False
     one, other = first["encoder"], second["encoder"]
     if _weights(first) == _weights(second):
         # The same weights can be read into other layers, as with another stem.
         alike = all(one.get(name) == other.get(name) for name in ["seed", "layers_sha256"])
-        return alike and code_of(one) == code_of(other) and not first.contradicts(second)
+        contradicts = _label_fraction(first) == _label_fraction(second) and first.contradicts(second)
+        return alike and code_of(one) == code_of(other) and not contradicts
     # Other weights from the same settings and seed are not another seed: perhaps an earlier epoch.
     return one.get("seed") != other.get("seed") or (one.get("seed") is None and bool(first.get("name")))
 
@@ -136,6 +180,10 @@ def _key(*parts: Any) -> str:
 
 def _weights(run: Results) -> str:
     return _key(run["encoder"].get("weights_sha256"))
+
+
+def _label_fraction(run: Results) -> float:
+    return (run.get("subset") or {}).get("label_fraction") or 1.0
 
 
 def _evaluation_seed(run: Results) -> int:
@@ -154,7 +202,10 @@ def _experiment_key(run: Results) -> list[Any]:
 def _title(run: Results) -> str:
     names = dict.fromkeys(str(run[part].get("name")) for part in ("data", "test_data") if run[part])
     protocol = f"{run['protocol'].get('name')} protocol, version {run['protocol'].get('version')}"
-    return f"{', scored on '.join(names) or 'Transfer'}: {protocol}"
+    subset, data = run.get("subset") or {}, ", scored on ".join(names) or "Transfer"
+    if classes := subset.get("classes"):
+        data += f" ({', '.join(map(str, classes))})" if len(classes) <= 5 else f" ({len(classes)} classes)"
+    return f"{data}{', held-out part of train, for tuning' * bool(subset.get('tuning'))}: {protocol}"
 
 
 def _distinction(runs: list[Results]) -> str:
@@ -166,21 +217,21 @@ def _distinction(runs: list[Results]) -> str:
 def _labelled(groups: list[list[Results]]) -> list[Experiment]:
     """Experiments that share a method's name are told apart by the settings or lineage in which they differ."""
     experiments = [Experiment(str(runs[0].get("name") or runs[0]["encoder"].get("method")), runs) for runs in groups]
-    for label, count in Counter(experiment.label for experiment in experiments).items():
+    for label, count in Counter(experiment.model for experiment in experiments).items():
         if count == 1:
             continue
-        namesakes = [experiment for experiment in experiments if experiment.label == label]
+        namesakes = [experiment for experiment in experiments if experiment.model == label]
         settings = [_settings(experiment) for experiment in namesakes]
         names = dict.fromkeys(name for own in settings for name in own)
         differing = [name for name in names if len({_key(own.get(name)) for own in settings}) > 1]
         marks = [[f"{name}={own[name]}" for name in differing if own.get(name) is not None] for own in settings]
         for experiment, own in zip(namesakes, marks, strict=True):
             digest = str(experiment.encoder.get("sha256") or experiment.encoder.get("weights_sha256"))[:8]
-            experiment.label += f" ({', '.join(own + [digest] * (marks.count(own) > 1 or not own))})"
+            experiment.model += f" ({', '.join(own + [digest] * (marks.count(own) > 1 or not own))})"
     met: Counter[str] = Counter()
     for experiment in experiments:  # one file can be scored in ways that no setting shows
-        met[label := experiment.label] += 1
-        experiment.label += f" #{met[label]}" * (met[label] > 1)
+        met[label := experiment.model] += 1
+        experiment.model += f" #{met[label]}" * (met[label] > 1)
     return experiments
 
 

@@ -1,143 +1,151 @@
-"""Invariance against equivariance, and scores against the number of observations."""
+"""The figures of a comparison, and those among them that are drawn from its scores."""
 
-import io
 import json
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+import logging
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib import rc_context
+from matplotlib.ticker import MaxNLocator, NullLocator
 
-from iebench.benchmark.protocols.metrics import metric_named
+from iebench.tools.reports.breakdowns import Breakdowns
+from iebench.tools.reports.chapters import Plot, slug
+from iebench.tools.reports.drawing import (
+    SETTINGS,
+    SPREAD,
+    Drawing,
+    axis,
+    line,
+    one_for_each_model,
+    panels,
+    reach,
+    style,
+    style_of,
+)
 from iebench.tools.reports.experiments import Comparison, Experiment, Summary, training_of
-from iebench.tools.reports.formats import Plot, head_of
-from iebench.tools.reports.tables import CURVES
+from iebench.tools.reports.retrieved import retrieved
+from iebench.tools.reports.tables import CURVES, curves_of
+
+logger = logging.getLogger(__name__)
 
 _EQUIVARIANCE = ("rotation", "translation", "augmentation", "position")
-_MARKERS = "osD^vPX"
-_PANEL = (4.4, 3.8)
+_DASHES = ["-", "--", ":", "-."]
 
 
-def plots(comparison: Comparison, stem: str) -> list[Plot]:
-    """Their files' names begin with `stem`."""
-    found = [_invariance(comparison), _observations(comparison)]
-    return [plot._replace(file=f"{stem}-{plot.file}.png") for plot in found if plot]
+def plots(comparison: Comparison, stem: str, kind: str) -> tuple[list[Plot], list[str]]:
+    """Files of this `kind`, png or pdf, whose names begin with `stem`; and remarks on what could not be drawn."""
+    parts = Breakdowns(comparison)
+    with rc_context(SETTINGS), warnings.catch_warnings(record=True) as complaints:
+        found = [_invariance(comparison), _observations(comparison), *_other_curves(comparison), _labels(comparison)]
+        pictures, remarks = retrieved(comparison)
+        found += [parts.by_rotation(), parts.by_class(), *pictures]
+        saved = [each.saved(stem, kind) for each in found if each]
+    for message in dict.fromkeys(str(each.message) for each in complaints):  # such as a letter that the font lacks
+        logger.warning("In a figure: %s", message)
+    return saved, parts.remarks() + remarks
 
 
-def is_plot(path: Path) -> bool:
-    """Whether a report wrote this file."""
-    return path.is_file() and b"Software\0iebench" in head_of(path)
+def _invariance(comparison: Comparison) -> Drawing | None:
+    def points(factor: str) -> list[tuple[Experiment, Summary, Summary]]:
+        scored = [each for each in comparison.experiments if {"top1", f"{factor}_r2"} <= set(each.metrics)]
+        return [
+            (each, x, y)
+            for each in one_for_each_model(scored)
+            if (x := each.summary(f"{factor}_r2")) and (y := each.summary("top1"))
+        ]
 
-
-def _axis(name: str) -> str:
-    metric = metric_named(name)
-    return f"{metric.title} ({metric.unit or 'pooled'})"
-
-
-def _style(position: int) -> dict[str, Any]:
-    return {"color": colormaps["tab10"](position % 10), "marker": _MARKERS[position % len(_MARKERS)]}
-
-
-def _reach(summary: Summary) -> list[list[float]]:
-    low, high = summary.bounds
-    return [[max(summary.mean - low, 0)], [max(high - summary.mean, 0)]]
-
-
-def _panels(count: int) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(_PANEL[0] * count, _PANEL[1]), layout="constrained")
-    panels = list(figure.subplots(1, count, squeeze=False)[0])
-    for axes in panels:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.2)
-    return figure, panels
-
-
-def _png(figure: Figure, entries: Mapping[str, Any]) -> bytes:
-    beside: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
-    below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": 2}
-    legend = figure.legend(entries.values(), entries, frameon=False, **(below if len(figure.axes) > 2 else beside))
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130, bbox_inches="tight", metadata={"Software": "iebench"})
-    return buffer.getvalue()
-
-
-def _invariance(comparison: Comparison) -> Plot | None:
-    def points(factor: str) -> Iterator[tuple[int, Experiment, Summary, Summary]]:
-        for position, experiment in enumerate(comparison.experiments):
-            if (x := experiment.summary(f"{factor}_r2")) and (y := experiment.summary("top1")):
-                yield position, experiment, x, y
-
-    factors = [factor for factor in _EQUIVARIANCE if any(points(factor))]
+    factors = [factor for factor in _EQUIVARIANCE if points(factor)]
     if not factors:
         return None
-    (figure, panels), entries = _panels(len(factors)), dict[str, Any]()
-    for axes, factor in zip(panels, factors, strict=True):
-        for position, experiment, x, y in points(factor):
-            bars = axes.errorbar(x.mean, y.mean, _reach(y), _reach(x), elinewidth=0.8, **_style(position))
-            entries[experiment.label] = bars.lines[0]
-        floors = [run["constant"][f"{factor}_r2"] for run in comparison.runs if f"{factor}_r2" in run["constant"]]
-        if floors:
-            entries["constant predictor"] = axes.axvline(floors[0], color="grey", linestyle=":")
-        axes.set(xlabel=f"equivariance: {_axis(f'{factor}_r2')}", ylabel=f"invariance: {_axis('top1')}")
-    entries = dict(sorted(entries.items(), key=lambda entry: entry[0] == "constant predictor"))
-    caption = "Invariance against equivariance. Bars are 95% intervals, or the deviation over several seeds."
-    return Plot("invariance", caption, _png(figure, entries))
-
-
-def _line(axes: Axes, curve: Mapping[int, Summary], **style: Any) -> Any:
-    (line,) = axes.plot(list(curve), [point.mean for point in curve.values()], markersize=4, **style)
-    low, high = zip(*(point.bounds for point in curve.values()), strict=True)
-    axes.fill_between(list(curve), low, high, color=style["color"], alpha=0.1, linewidth=0)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return line
+    (figure, found), legend, floors = panels(len(factors)), dict[str, Any](), dict[str, Any]()
+    for axes, factor in zip(found, factors, strict=True):
+        for experiment, x, y in points(factor):
+            bars = axes.errorbar(x.mean, y.mean, reach(y), reach(x), elinewidth=0.8, **style_of(comparison, experiment))
+            legend[experiment.label] = bars.lines[0]
+        if (floor := comparison.constant(f"{factor}_r2")) is not None:
+            floors["constant predictor"] = axes.axvline(floor, color="grey", linestyle=":")
+        axes.set(xlabel=f"equivariance: {axis(f'{factor}_r2')}", ylabel=f"invariance: {axis('top1')}")
+    return Drawing("invariance", f"Invariance against equivariance. Bars are {SPREAD}.", figure, legend | floors)
 
 
 def _by_training_length(comparison: Comparison) -> list[dict[int, Experiment]]:
     """Experiments that differ only in the number of observations that they were trained on."""
     series: dict[str, dict[int, Experiment]] = {}
-    for experiment in comparison.experiments:
+    for experiment in one_for_each_model(comparison.experiments):
         encoder = experiment.encoder
         if isinstance(length := encoder.get("observations"), int):
             settings = {
                 key: value for key, value in dict(encoder.get("settings") or {}).items() if key != "observations"
             }
             key = json.dumps(
-                [encoder.get("method"), encoder.get("action"), training_of(experiment.runs[0]), settings],
+                [
+                    encoder.get("method"),
+                    encoder.get("action"),
+                    training_of(experiment.runs[0]),
+                    settings,
+                    experiment.label_fraction,
+                ],
                 sort_keys=True,
             )
             series.setdefault(key, {})[length] = experiment
     return [dict(sorted(members.items())) for members in series.values() if len(members) > 1]
 
 
-def _observations(comparison: Comparison) -> Plot | None:
+def _curves(comparison: Comparison, variants: dict[str, str]) -> list[tuple[str, dict[int, Summary], dict[str, Any]]]:
+    """The label, points and look of each line against M."""
+    lines = []
+    for each in one_for_each_model([each for each in comparison.experiments if any(map(each.curve, variants))]):
+        for place, (stem, words) in enumerate(variants.items()):
+            if curve := each.curve(stem):
+                look = {**style_of(comparison, each), "linestyle": _DASHES[place % len(_DASHES)]}
+                lines.append((", ".join(filter(None, [each.label, words])), curve, look))
+    return lines
+
+
+def _observations(comparison: Comparison) -> Drawing | None:
     """The encoder's R² cannot change with the length at evaluation, so it is drawn against the training length."""
-    curves = [
-        (f"{experiment.label}, {title}", experiment.curve(metric), {**_style(position), "linestyle": dashes})
-        for position, experiment in enumerate(comparison.experiments)
-        for (metric, title), dashes in zip(CURVES.items(), ["-", "--"], strict=True)
-        if experiment.curve(metric)
-    ]
-    series = _by_training_length(comparison)
-    candidates = ["top1_agg", *(f"{factor}_r2" for factor in _EQUIVARIANCE)]
-    metrics = [name for name in candidates if any(name in each.metrics for line in series for each in line.values())][
-        :2
-    ]
+    curves, series = _curves(comparison, CURVES), _by_training_length(comparison)
+    present = {metric for members in series for each in members.values() for metric in each.metrics}
+    metrics = [name for name in ["top1_agg", *(f"{factor}_r2" for factor in _EQUIVARIANCE)] if name in present][:2]
     if not curves and not metrics:
         return None
-    (figure, panels), entries = _panels(bool(curves) + len(metrics)), dict[str, Any]()
+    (figure, found), legend = panels(bool(curves) + len(metrics)), dict[str, Any]()
     if curves:
-        axes = panels.pop(0)
-        entries = {label: _line(axes, curve, **style) for label, curve, style in curves}
-        axes.set(xlabel="observations at evaluation", ylabel=_axis("top1"))
-    for axes, metric in zip(panels, metrics, strict=True):
+        axes = found.pop(0)
+        legend = {label: line(axes, curve, **look) for label, curve, look in curves}
+        axes.set(xlabel="observations at evaluation", ylabel=axis("top1"))
+    for axes, metric in zip(found, metrics, strict=True):
         for position, members in enumerate(series, start=len(comparison.experiments)):
             if curve := {length: point for length, each in members.items() if (point := each.summary(metric))}:
                 label = f"one model for each length: {next(iter(members.values())).label} and others"
-                entries[label] = _line(axes, curve, **_style(position))
-        axes.set(xlabel="observations in training", ylabel=_axis(metric))
-    return Plot("observations", "Scores against the number of observations.", _png(figure, entries))
+                legend[label] = line(axes, curve, **style(position))
+        axes.set(xlabel="observations in training", ylabel=axis(metric))
+    for axes in figure.axes:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return Drawing("observations", f"Scores against the number of observations. Bands are {SPREAD}.", figure, legend)
+
+
+def _other_curves(comparison: Comparison) -> Iterator[Drawing]:
+    for root, variants in curves_of(comparison).items():
+        if root != "top1":
+            figure, (axes,) = panels(1)
+            legend = {label: line(axes, curve, **look) for label, curve, look in _curves(comparison, variants)}
+            axes.set(xlabel="M", ylabel=axis(root))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            yield Drawing(slug(root), f"Against M: {axis(root)}. Bands are {SPREAD}.", figure, legend)
+
+
+def _labels(comparison: Comparison) -> Drawing | None:
+    scored = [(each, point) for each in reversed(comparison.experiments) if (point := each.summary("top1"))]
+    shares = sorted({100 * each.label_fraction for each, _ in scored})
+    if len(shares) < 2:
+        return None
+    (figure, (axes,)), legend = panels(1), dict[str, Any]()
+    for first in one_for_each_model(comparison.experiments):
+        if curve := {100 * each.label_fraction: point for each, point in scored if each.model == first.model}:
+            legend[first.model] = line(axes, curve, **style_of(comparison, first))
+    axes.set(xscale="log", xlabel="labels that the probe had (%)", ylabel=axis("top1"))
+    axes.set_xticks(shares, [f"{share:g}" for share in shares])
+    axes.xaxis.set_minor_locator(NullLocator())
+    return Drawing("labels", f"Top-1 against the share of the labels. Bands are {SPREAD}.", figure, legend)

@@ -1,136 +1,156 @@
-"""What the tables hold, in plain text cells that any format can escape."""
+"""Which scores stand in which table."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import re
+from collections import Counter
+from collections.abc import Sequence
 
 from iebench.benchmark.actions import CHANGES, scene_changes
 from iebench.benchmark.protocols.metrics import metric_named
 from iebench.benchmark.protocols.results import Results
-from iebench.benchmark.published import FAMILIES, published_rows
-from iebench.tools.reports.experiments import Comparison, Experiment, Summary
+from iebench.tools.reports import papers
+from iebench.tools.reports.cells import ABSENT, CONTROL, Section, Table, marked, number, scores, title_of
+from iebench.tools.reports.experiments import Comparison, Experiment
 
 _ACCURACIES = ("top1", "top1_agg")
-_DEFINITIONS = {"": "pooled R², as in SIE and EquiCaps", "_mean": "per-dimension R², as in seq-JEPA"}
+_DEFINITIONS = {
+    "": ("pooled", "pooled R², as in SIE and EquiCaps"),
+    "_mean": ("per-dimension", "per-dimension R², as in seq-JEPA"),
+}
 CURVES = {name: metric_named(name).title.removeprefix("top-1, ") for name in ["top1_agg", "top1_mean"]}
-_ABSENT = "-"
+_RANKS = r"(mrr|h_at_\d+|pre)"
+_FITTED = "a predictor fitted on frozen features (iebench's own protocol, not a published one)"
 _RESCORED = "Weights that were evaluated under several seeds count once, with the scores of the lowest seed."
 
 
-@dataclass
-class Section:
-    rows: list[list[str]]
-    heading: str = ""
+def all_tables(comparison: Comparison, published: bool) -> list[Table]:
+    """Every metric is in one at least."""
+    tables = [*family_tables(comparison, published), *_rank_tables(comparison, published)]
+    tables += observation_table(comparison)
+    shown = {metric for table in tables for metric in table.metrics}
+    others = [metric for metric in comparison.metrics if metric not in shown]
+    return papers.set_apart(tables + _other_tables(comparison, others, published))
 
 
-@dataclass
-class Table:
-    title: str
-    columns: list[str]
-    sections: list[Section] = field(default_factory=list)
+def chosen_tables(comparison: Comparison, metrics: Sequence[str], published: bool) -> list[Table]:
+    """One table with these columns."""
+    columns = with_controls(comparison, metrics)
+    suffixes = {found[1] for metric in columns if (found := re.search(r"_r2(_mean|)", metric))}
+    theirs = papers.sections(comparison, columns, min(suffixes) if len(suffixes) == 1 else None) if published else []
+    title = "Scores" + ", with pooled R²" * (suffixes == {""})
+    if any(re.match(f"{_RANKS}_fitted", metric) for metric in columns):
+        title += f". Those called fitted are of {_FITTED}"
+    return papers.set_apart([_table("scores", title, comparison, _headings(comparison, columns), theirs)])
 
 
-def number(metric: str, value: float) -> str:
-    return metric_named(metric).format(value)
-
-
-def _cell(metric: str, summary: Summary | None, intervals: bool = True) -> str:
-    if summary is None:
-        return _ABSENT
-    text = number(metric, summary.mean)
-    if summary.deviation is not None:
-        return f"{text} ± {number(metric, summary.deviation)}"
-    if summary.interval and intervals:
-        return f"{text} [{number(metric, summary.interval[0])}, {number(metric, summary.interval[1])}]"
-    return text
-
-
-def _label(experiment: Experiment) -> str:
-    runs = max((summary.runs for summary in map(experiment.summary, experiment.metrics) if summary), default=1)
-    observations = experiment.runs[0]["details"].get("aggregate", {}).get("observations")
-    return experiment.label + f", M={observations}" * bool(observations) + f" ({runs} seeds)" * (runs > 1)
-
-
-def _constant(runs: Iterable[Results], metric: str) -> str:
-    values = [run["constant"][metric] for run in runs if metric in run["constant"]]
-    return number(metric, sum(values) / len(values)) if values else _ABSENT
-
-
-def _columns(suffix: str) -> dict[str, str]:
-    """The headline metrics, with their titles."""
-    changes = [*scene_changes(), *CHANGES.values()]
-    stems = ["rotation", "rotation_absolute", *(change.metric for change in changes)]
-    return {name: metric_named(name).title for name in [*_ACCURACIES, *(f"{stem}_r2{suffix}" for stem in stems)]}
-
-
-def _published(run: Results, suffix: str, metrics: Sequence[str], comparable: bool) -> list[Section]:
-    dataset, sections = run.get("published_table"), []
-    for source, rows in published_rows(str(dataset)).items():
-        if FAMILIES[source].suffix != suffix:
-            continue
-        lines = [
-            [_published_label(row.method, row.variant), *(row.values.get(metric, _ABSENT) for metric in metrics)]
-            for row in rows
-            if row.values.keys() & set(metrics)
-        ]
-        if lines:
-            sections.append(
-                Section(lines, f"{FAMILIES[source].title}, on {dataset}{'' if comparable else ': not comparable'}")
-            )
-    return sections
-
-
-def _published_label(method: str, variant: str) -> str:
-    parts = [part.removeprefix("cond=") for part in variant.split(";")]
-    if method != "seq-JEPA" and parts == ["none"]:
-        return method
-    return f"{method} ({', '.join('no action' if part == 'none' else part for part in parts)})"
+def with_controls(comparison: Comparison, metrics: Sequence[str]) -> list[str]:
+    """A fitted predictor's score says little without its control, which follows it unless it has another place."""
+    controls = {each for each in comparison.metrics if re.fullmatch(f"{_RANKS}_fitted{CONTROL}", each)} - set(metrics)
+    return [name for metric in metrics for name in [metric, *controls & {metric + CONTROL}]]
 
 
 def family_tables(comparison: Comparison, published: bool = True, intervals: bool = True) -> list[Table]:
     """One table for each definition of R², with the published rows that use it."""
-    tables, present = [], {metric for experiment in comparison.experiments for metric in experiment.metrics}
-    comparable = all(run.get("comparable") for run in comparison.runs)
-    for suffix, definition in _DEFINITIONS.items():
-        columns = {metric: title for metric, title in _columns(suffix).items() if metric in present}
-        theirs = _published(comparison.runs[0], suffix, list(columns), comparable) if published else []
-        if not columns or (suffix and not theirs and columns.keys() <= set(_ACCURACIES)):
-            continue
-        rows = [
-            [_label(experiment), *(_cell(metric, experiment.summary(metric), intervals) for metric in columns)]
-            for experiment in comparison.experiments
-        ]
-        rows.append(["constant predictor", *(_constant(comparison.runs, metric) for metric in columns)])
-        tables.append(Table(f"Top-1 (%) and {definition}", ["", *columns.values()], [Section(rows), *theirs]))
+    tables, present = [], comparison.metrics
+    stems = ["rotation", "rotation_absolute", *(change.metric for change in [*scene_changes(), *CHANGES.values()])]
+    for suffix, (key, definition) in _DEFINITIONS.items():
+        names = [*_ACCURACIES, *(f"{stem}_r2{suffix}" for stem in stems)]
+        names += [metric for metric in present if re.fullmatch(f"[^/]+_r2{suffix}", metric)]
+        columns = {metric: metric_named(metric).title for metric in names if metric in present}
+        theirs = papers.sections(comparison, list(columns), suffix) if published else []
+        if columns and (theirs or not suffix or columns.keys() - set(_ACCURACIES)):
+            tables.append(_table(key, f"Top-1 (%) and {definition}", comparison, columns, theirs, intervals))
     return tables
 
 
+def _rank_tables(comparison: Comparison, published: bool) -> list[Table]:
+    tables = []
+    for key, ending, predictor in [("equivariance", "", "the model's own predictor"), ("fitted", "_fitted", _FITTED)]:
+        found = [metric for metric in comparison.metrics if re.fullmatch(_RANKS + ending, metric)]
+        if columns := _headings(comparison, with_controls(comparison, found)):
+            theirs = papers.sections(comparison, list(columns)) if published else []
+            tables.append(_table(key, f"Retrieval of the target view by {predictor}", comparison, columns, theirs))
+    return tables
+
+
+def _headings(comparison: Comparison, metrics: Sequence[str]) -> dict[str, str]:
+    """Metrics that share a title go by their names."""
+    uses = Counter(map(title_of, {*comparison.metrics, *metrics}))
+    headings = {}
+    for metric in metrics:
+        title, unit = title_of(metric), metric_named(metric).unit
+        headings[metric] = marked((title if uses[title] == 1 else metric) + f" ({unit})" * bool(unit), metric)
+    return headings
+
+
+def _table(
+    key: str, title: str, comparison: Comparison, columns: dict[str, str], theirs: list[Section], intervals: bool = True
+) -> Table:
+    """A row for each experiment, and a column for each metric."""
+    rows = [[_label(experiment)] + [ABSENT] * len(columns) for experiment in comparison.experiments]
+    rivals = [row for section in theirs if section.comparable for row in section.rows]
+    for place, metric in enumerate(columns, start=1):
+        cells = scores(metric, comparison.experiments, intervals, [row[place] for row in rivals])
+        for row, cell in zip(rows + rivals, cells, strict=True):
+            row[place] = cell
+    floors = [number(metric, comparison.constant(metric)) for metric in columns]
+    if set(floors) != {ABSENT}:
+        by_chance = all(re.match(f"{_RANKS}(_|$)", metric) for metric in columns)
+        rows.append(["chance" if by_chance else "constant predictor", *floors])
+    return Table(title, ["", *columns.values()], [Section(rows), *theirs], key, list(columns))
+
+
+def _label(experiment: Experiment) -> str:
+    runs = max((len(experiment.seeds(metric)) for metric in experiment.metrics), default=1)
+    observations = experiment.runs[0]["details"].get("aggregate", {}).get("observations")
+    return experiment.label + f", M={observations}" * bool(observations) + f" ({runs} seeds)" * (runs > 1)
+
+
+def curves_of(comparison: Comparison) -> dict[str, dict[str, str]]:
+    """The metrics that are scored at several M. Variants share a key, and each has the words that tell it apart."""
+    stems = [found[1] for metric in comparison.metrics if (found := re.fullmatch(r"(.+)@\d+", metric))]
+    groups: dict[str, dict[str, str]] = {}
+    for stem in stems:
+        if stem in CURVES:
+            groups.setdefault("top1", {})[stem] = CURVES[stem]
+        else:
+            root = min((other for other in stems if f"{stem}_".startswith(f"{other}_")), key=len)
+            groups.setdefault(root, {})[stem] = title_of(stem).removeprefix(title_of(root)).strip(",_ ")
+    return groups
+
+
 def observation_table(comparison: Comparison) -> list[Table]:
-    curves = {
-        f"{experiment.label}, {title}": experiment.curve(metric)
-        for experiment in comparison.experiments
-        for metric, title in CURVES.items()
-    }
-    lengths = sorted({length for curve in curves.values() for length in curve})
-    rows = [[label, *(_cell("top1", curve.get(m), False) for m in lengths)] for label, curve in curves.items() if curve]
-    columns = ["", *(f"M={length}" for length in lengths)]
-    return [Table("Top-1 (%) from M observations", columns, [Section(rows)])] if rows else []
-
-
-def other_table(comparison: Comparison) -> list[Table]:
-    """Every score that the other tables leave out, one a row."""
-    shown, experiments = _columns("") | _columns("_mean"), comparison.experiments
-    metrics = dict.fromkeys(metric for experiment in experiments for metric in experiment.metrics)
-    rows = [
-        [
-            metric,
-            *(_cell(metric, each.summary(metric), False) for each in experiments),
-            _constant(comparison.runs, metric),
+    """A table for each score that is taken at several M."""
+    tables, experiments = [], comparison.experiments
+    for root, variants in curves_of(comparison).items():
+        lengths = sorted({length for each in experiments for stem in variants for length in each.curve(stem)})
+        names = {stem: [f"{stem}@{length}" for length in lengths] for stem in variants}
+        cells = {name: scores(name, experiments, intervals=False) for own in names.values() for name in own}
+        rows = [
+            [", ".join(filter(None, [each.label, words])), *(cells[name][place] for name in names[stem])]
+            for place, each in enumerate(experiments)
+            for stem, words in variants.items()
+            if each.curve(stem)
         ]
-        for metric in metrics
-        if metric not in shown and "@" not in metric
-    ]
-    columns = ["", *(experiment.label for experiment in experiments), "constant"]
-    return [Table("Other scores", columns, [Section(rows)])] if rows else []
+        title = "Top-1 (%) from M observations" if root == "top1" else f"{marked(title_of(root), root)} against M"
+        columns, key = ["", *(f"M={length}" for length in lengths)], "observations" if root == "top1" else root
+        tables.append(Table(title[0].upper() + title[1:], columns, [Section(rows)], key, list(cells)))
+    return tables
+
+
+def _other_tables(comparison: Comparison, metrics: Sequence[str], published: bool) -> list[Table]:
+    """Scores that the papers have too keep their columns. The rest take a row each."""
+    rows = [row for family in papers.rows_with(comparison, metrics).values() for row in family] if published else []
+    shared = [metric for metric in metrics if any(metric in row.values for row in rows)]
+    theirs, experiments = papers.sections(comparison, shared), comparison.experiments
+    tables = [_table("further", "Further scores", comparison, _headings(comparison, shared), theirs)] if shared else []
+    if rest := [metric for metric in metrics if metric not in shared]:
+        lines = [
+            [marked(name, name), *scores(name, experiments, intervals=False), number(name, comparison.constant(name))]
+            for name in rest
+        ]
+        columns = ["", *(experiment.label for experiment in experiments), "constant"]
+        tables.append(Table("Other scores", columns, [Section(lines)], "other", rest))
+    return tables
 
 
 def score_table(run: Results) -> Table:
@@ -139,8 +159,8 @@ def score_table(run: Results) -> Table:
         [
             metric,
             number(metric, value),
-            " to ".join(number(metric, bound) for bound in run["intervals"].get(metric, [])) or _ABSENT,
-            _constant([run], metric),
+            " to ".join(number(metric, bound) for bound in run["intervals"].get(metric, [])) or ABSENT,
+            number(metric, run["constant"].get(metric)),
         ]
         for metric, value in run.metrics.items()
         if "@" not in metric

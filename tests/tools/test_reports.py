@@ -1,0 +1,279 @@
+"""`iebench report` on results with known numbers: its tables, its figures and each of its formats."""
+
+import csv
+import hashlib
+import io
+import json
+import re
+import shutil
+import statistics
+import subprocess
+from pathlib import Path
+
+import pytest
+from matplotlib.figure import Figure
+from PIL import Image
+
+from iebench.benchmark.errors import InputError
+from iebench.tools import make_report
+
+RELEASED = Path(__file__).parents[1] / "data/released"
+ODD_NAME = r"""[a]_b & 50% #1 $x^2$ {~} \input{z} <i>"q"</i> a|b --lr é ą λ 中 🙂"""
+FITTED = {"mrr_fitted": 0.41, "mrr_fitted_identity": 0.21, "pre_fitted": 0.25, "pre_fitted_identity": 0.45}
+
+
+def write(folder, name, metrics, seed=0, **fields):
+    """A released file, with these scores for weights of their own."""
+    results = json.loads((RELEASED / "v2/results.json").read_text())
+    results["encoder"] |= {"seed": seed, "weights_sha256": hashlib.sha256(f"{name}{seed}".encode()).hexdigest()}
+    intervals = {metric: [value - 0.125, value + 0.25] for metric, value in metrics.items()}
+    results |= {"name": name, "metrics": metrics, "intervals": intervals, "constant": {"top1": 10.0}, **fields}
+    some_objects = {name: value for name, value in (fields.get("subset") or {}).items() if name != "label_fraction"}
+    results["test_data"]["scored_sha256"] = json.dumps(some_objects)
+    folder.mkdir(parents=True)
+    (folder / "results.json").write_text(json.dumps(results))
+    return folder
+
+
+def write_with_outcomes(folder, name, accuracies, errors=(10, 30, 80), **fields):
+    """Two objects of each class, with its accuracy, and with these errors at rotations of 10, 90 and 170 degrees."""
+    rows = [["metric", "object", "class", "rotation_deg", "weight", "total"]]
+    for group, accuracy in accuracies.items():
+        for member in (f"{group}/0", f"{group}/1"):
+            rows.append(["top1", member, group, "", 1, accuracy])
+            rows += [["rotation_error_deg", member, group, 10 + 80 * at, 1, error] for at, error in enumerate(errors)]
+    means = {"top1": statistics.fmean(accuracies.values()), "rotation_error_deg": statistics.fmean(errors)}
+    write(folder, name, {**means, "rotation_r2": 0.5, "mrr": 0.3, **FITTED}, **fields)
+    with open(folder / "outcomes.csv", "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    Image.new("RGB", (324, 400), "red").save(folder / "retrieved.png")
+    Image.new("RGB", (324, 400), "blue").save(folder / "retrieved-fitted.png")
+    return folder
+
+
+def text_of(*results, **options):
+    return make_report(*results, **options)["report"]
+
+
+def bold_in(latex, label):
+    """For each row of that table, the scores in bold."""
+    table = latex.partition(rf"\label{{tab:iebench-{label}}}")[2].partition(r"\bottomrule")[0]
+    rows = [line for line in table.partition(r"\midrule")[2].splitlines() if " & " in line and line[0] != " "]
+    return {line.partition(" & ")[0]: re.findall(r"\\textbf\{(.*?)\}", line) for line in rows}
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The figures that are saved, in order."""
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda self, *a, **k: (figures.append(self), save(self, *a, **k)))
+    return figures
+
+
+def panel(figures, **labels):
+    (found,) = [
+        axes
+        for figure in figures
+        for axes in figure.axes
+        if all(getattr(axes, f"get_{which}")().startswith(words) for which, words in labels.items())
+    ]
+    return found
+
+
+def test_the_best_is_bold_by_direction_with_ties_but_never_a_control(tmp_path):
+    write(tmp_path / "a", "a", {"top1": 70.04, "rotation_r2": -0.2, "novel": 1.0, "mrr": 0.5, **FITTED})
+    other = {"mrr_fitted": 0.3, "mrr_fitted_identity": 0.29, "pre_fitted": 0.15, "pre_fitted_identity": 0.3}
+    write(tmp_path / "b", "b", {"top1": 69.96, "rotation_r2": -0.1, "novel": 2.0, **other})
+    latex = text_of(tmp_path, format="latex")
+    assert bold_in(latex, "pooled") == {"a": ["70.0"], "b": ["70.0", "$-$0.100"], "constant predictor": []}
+    assert bold_in(latex, "fitted") == {"a": ["0.410"], "b": ["0.150"]}
+    assert bold_in(latex, "equivariance") == {"a": [], "b": []}  # it has no rival
+    assert bold_in(latex, "other") == {"novel": []}  # its direction is not known
+
+
+def test_published_rows_compete_only_if_they_are_comparable(tmp_path):
+    for comparable in (True, False):
+        for name, top1 in [("a", 20.0), ("b", 30.0)]:
+            write(tmp_path / str(comparable) / name, name, {"top1": top1, "rotation_r2": 0.999}, comparable=comparable)
+    together, apart = (text_of(tmp_path / folder, format="latex") for folder in ("True", "False"))
+    shared = bold_in(together, "pooled")
+    assert list(shared)[:2] == ["a", "b"] and any("EquiCaps" in label for label in shared)
+    assert shared["b"] == ["0.999"] and "not comparable with the results" not in together
+    assert bold_in(apart, "pooled") == {"a": ["0.999"], "b": ["30.0", "0.999"], "constant predictor": []}
+    theirs = bold_in(apart, "pooled-published")
+    assert any("EquiCaps" in label for label in theirs) and not any(theirs.values())
+
+
+def test_metrics_choose_the_columns(cli, tmp_path):
+    scores = {"top1": 1.0, "rotation_r2": 0.2, "rotation_r2_mean": 0.3, "pets/top1": 4.0, "top1_agg@2": 5.0, **FITTED}
+    write(tmp_path / "a", "a", scores)
+    asked = "pre_fitted, rotation_r2_mean,pets/top1,top1_agg@2"
+    text = cli("report", tmp_path, "--metrics", asked, "--no-published").out
+    heading, _, row = ([cell.strip() for cell in line.split("|")[2:-1]] for line in re.findall(r"(?m)^\|.*", text))
+    assert [cell.split()[0] for cell in row] == ["0.250", "0.450", "0.300", "4.0", "5.0"]
+    assert heading == [
+        *["PRE, fitted ↓", "PRE, fitted, no transformation ↓", "rotation R², per dimension"],
+        *["pets, top-1 (%)", "top-1, aggregate, M=2 (%)"],
+    ]
+    assert "iebench's own protocol" in text
+    for wrong in ["top1,top5", ","]:
+        error = cli("report", tmp_path, "--metrics", wrong, "--out", tmp_path / "t.tex", expect=2).err
+        assert "Unknown metric" in error and all(name in error for name in scores)
+    assert not (tmp_path / "t.tex").exists()
+
+
+def test_chosen_columns_never_mix_definitions_of_r2(tmp_path):
+    write(tmp_path / "a", "a", {"top1": 1.0, "rotation_r2": 0.2, "rotation_r2_mean": 0.3}, published_table="3DIEBench")
+    pooled, by_dimension = (text_of(tmp_path, metrics=["top1", name]) for name in ["rotation_r2", "rotation_r2_mean"])
+    assert "EquiCaps slides" in pooled and "project page" not in pooled
+    assert "project page" in by_dimension and "EquiCaps slides" not in by_dimension
+
+
+@pytest.mark.parametrize("format", ["md", "latex", "html", "csv"])
+def test_no_metric_is_missing(tmp_path, format):
+    names = ["top1", "top1_agg@1", "top1_mean@2", "path_r2@2", "path_r2@4", "path_r2_identity@2", "path_r2_no_action@4"]
+    names += ["crop_r2", "blur_r2_mean", "pets/top1", "h_at_5", "mrr_train", "novel", "novel@3", "novel@last", *FITTED]
+    scores = {name: 101.0 + place for place, name in enumerate(names)}
+    write(tmp_path / "a", "a", scores, intervals={})
+    text = text_of(tmp_path, format=format, published=False)
+    assert [name for name, value in scores.items() if f"{value:.1f}" not in text] == []
+
+
+def test_csv_is_tidy_exact_and_inert(cli, tmp_path):
+    write(tmp_path / "a", '=SUM(1,2) "é"', {"top1": 100 / 3, "rotation_r2": -1 / 7})
+    for seed, value in enumerate([0.1, 0.25]):
+        write(tmp_path / f"b{seed}", "b", {"pre": value}, seed)
+    cli("report", tmp_path, "--out", tmp_path / "t.csv")
+    text = (tmp_path / "t.csv").read_text("utf-8")
+    assert cli("report", tmp_path, "--format", "csv").out == text
+    top1, rotation, pre, *published = csv.DictReader(io.StringIO(text))
+    assert top1["name"] == '\'=SUM(1,2) "é"' and (top1["unit"], top1["constant"]) == ("%", "10.0")
+    assert [float(rotation[column]) for column in ("value", "low", "high")] == [-1 / 7, -1 / 7 - 0.125, -1 / 7 + 0.25]
+    assert (float(pre["value"]), float(pre["deviation"])) == pytest.approx((0.175, 0.15 / 2**0.5), rel=1e-14)
+    assert (pre["seeds"], pre["low"], pre["higher_is_better"], pre["source"]) == ("2", "", "false", "own")
+    assert published and all(row["source"] != "own" and row["comparable"] == "false" for row in published)
+    cli("report", tmp_path, "--out", tmp_path / "t.csv", "--metrics", "pre", "--no-published")
+    assert len((tmp_path / "t.csv").read_text("utf-8").splitlines()) == 2
+    assert [path.name for path in tmp_path.iterdir() if path.is_file()] == ["t.csv"]
+
+
+def test_the_format_is_never_guessed(tmp_path):
+    run = write(tmp_path / "a", "a", {"knn_top1": 1.0})
+    for name, kind in [("t.CSV", "csv"), ("t.tex", "latex"), ("t.htm", "html"), ("t.md", "md")]:
+        assert make_report(run, out=tmp_path / name)["format"] == kind
+    assert make_report(run, out=tmp_path / "t.txt", format="latex")["format"] == "latex"
+    for name, format, words in [
+        ("u.xlsx", None, "which format"),
+        ("u", None, "which format"),
+        ("u.csv", "md", "contra"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            make_report(run, out=tmp_path / name, format=format)
+        assert not (tmp_path / name).exists()
+
+
+def test_only_a_report_and_its_figures_are_replaced(tmp_path):
+    run = write(tmp_path / "a", "a", {"top1": 1.0, "rotation_r2": 0.5})
+    first = [Path(file).read_bytes() for file in make_report(run, out=tmp_path / "t.tex")["files"]]
+    (tmp_path / "t.tex").unlink()
+    assert [Path(file).read_bytes() for file in make_report(run, out=tmp_path / "t.tex")["files"]] == first
+    for mine, out in [("data.csv", "data.csv"), ("paper-invariance.pdf", "paper.tex")]:
+        (tmp_path / mine).write_text("name,metric\n")
+        with pytest.raises(InputError, match="is not a report"):
+            make_report(run, out=tmp_path / out)
+        assert (tmp_path / mine).read_text() == "name,metric\n"
+
+
+def test_shares_of_the_labels_are_rows_and_a_curve_but_never_seeds(tmp_path, drawn):
+    for name, seed, fraction, top1 in [("a", 0, 0.1, 20), ("a", 1, 0.5, 40), ("a", 0, 1, 60), ("b", 0, 0.1, 30)]:
+        subset = {"label_fraction": fraction} if fraction < 1 else None
+        write(tmp_path / f"{name}{fraction}", name, {"top1": float(top1)}, seed, subset=subset)
+    rows = bold_in(text_of(tmp_path, format="latex"), "pooled")
+    assert list(rows)[:-1] == ["a", r"a, 50\% of labels", r"a, 10\% of labels", r"b, 10\% of labels"]
+    assert list(rows.values()) == [[], [], [], ["30.0"], []]
+    make_report(tmp_path, out=tmp_path / "r.md")
+    curves = [line.get_xydata().tolist() for line in panel(drawn, xlabel="labels").lines]
+    assert curves == [[[10, 20], [50, 40], [100, 60]], [[10, 30]]]
+
+
+def test_other_classes_and_tuning_have_tables_of_their_own(tmp_path):
+    for number, subset in enumerate([None, {"classes": ["cup", "hat"]}, {"tuning": True}]):
+        write(tmp_path / str(number), "a", {"top1": 1.0}, number, subset=subset)
+    whole, some, tuning = re.findall(r"(?m)^## .*", text_of(tmp_path))
+    assert "cup, hat" in some and "tuning" in tuning and "(" not in whole
+
+
+def test_figures_show_where_models_fail(tmp_path, drawn):
+    accuracies = {f"class {number}": 100 - 5 * number for number in range(14)}
+    write_with_outcomes(tmp_path / "a0", "a", accuracies, (10, 30, 80))
+    write_with_outcomes(tmp_path / "a1", "a", accuracies, (20, 50, 100), seed=1)
+    write(tmp_path / "old", "old", {"top1": 50.0, "mrr": 0.2})
+    make_report(tmp_path, out=tmp_path / "r.md")
+    (errors,) = panel(drawn, xlabel="size of the rotation").lines
+    assert errors.get_xydata().tolist() == [[10, 15], [90, 40], [170, 90]]
+    classes = panel(drawn, xlabel="top-1")
+    assert [label.get_text() for label in classes.get_yticklabels()] == [f"class {n} (2)" for n in range(13, 1, -1)]
+    assert classes.yaxis_inverted() and classes.lines[0].get_xydata().tolist() == [[35, 0]]
+    text = (tmp_path / "r.md").read_text("utf-8")
+    assert "12 classes of 14" in text and "- old: Results without their outcomes.csv" in text
+    assert "- old: no readable retrieved.png" in text
+    for file, colour in [("r-retrieved.png", (255, 0, 0)), ("r-retrieved-fitted.png", (0, 0, 255))]:
+        picture = Image.open(tmp_path / file).convert("RGB")
+        assert f"({file})" in text and picture.getpixel((picture.width // 2, picture.height // 2)) == colour
+
+
+def test_released_results_report_with_a_remark():
+    for version in RELEASED.iterdir():
+        assert "without their outcomes.csv" in text_of(version / "results.json", format="html")
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """Odd names, more rows than a page holds, and two comparisons."""
+    folder = tmp_path_factory.mktemp("awkward")
+    write_with_outcomes(folder / "a", ODD_NAME, {"$a_{": 10, "b%": 50})
+    write_with_outcomes(folder / "b", "*_plain" * 12, {"$a_{": 20, "b%": 30})
+    write(folder / "c", "[c]", {f"set_{number}/top1": float(number) for number in range(90)}, subset={"tuning": True})
+    return folder
+
+
+def test_latex_compiles_and_fits_the_page(awkward, tmp_path, caplog):
+    pdflatex = shutil.which("pdflatex") or pytest.skip("needs pdflatex")
+    if not subprocess.run(["kpsewhich", "booktabs.sty"], capture_output=True).stdout:
+        pytest.skip("needs booktabs")
+    files = make_report(awkward, out=tmp_path / "my_table.tex")["files"]
+    assert "U+4E2D" in caplog.text and len(files) == 6
+    for figure in map(Path.read_bytes, map(Path, files[1:])):
+        assert figure.startswith(b"%PDF") and b"/Type3" not in figure
+    assert b"/Subtype /Image" not in (tmp_path / "my-table-1-rotation.pdf").read_bytes()
+    body = r"\input{my_table} See \ref{tab:my-table-1-pooled} and \ref{fig:my-table-1-classes}."
+    preamble = r"\documentclass{article}\usepackage{booktabs, graphicx}"
+    (tmp_path / "paper.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
+    for _ in range(2):
+        command = [pdflatex, "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+        assert done.returncode == 0, done.stdout
+    assert not re.findall(
+        "Float too large|undefined|multiply|Missing character", (tmp_path / "paper.log").read_text("latin-1")
+    )
+    if shutil.which("pdftotext"):
+        page = subprocess.run(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, capture_output=True).stdout.decode()
+        assert all(words in page for words in ["& 50% #1", "input{z}", '<i>"q"</i>', "--lr", "λ [U+4E2D]", "89.0"])
+
+
+def test_the_page_in_a_browser(awkward, tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
+    make_report(awkward, out=tmp_path / "r.html")
+    requests = []
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"]).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tmp_path / "r.html").as_uri())
+        assert page.locator("tbody th").first.inner_text() == ODD_NAME
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
+        assert page.locator("table").first.locator("strong").first.inner_text() == "30.0"
+        for width in (1400, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "r.html").as_uri()]
