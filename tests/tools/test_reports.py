@@ -84,10 +84,11 @@ def test_the_best_is_bold_by_direction_with_ties_but_never_a_control(tmp_path):
     write(tmp_path / "a", "a", {"top1": 70.04, "rotation_r2": -0.2, "novel": 1.0, "mrr": 0.5, **FITTED})
     other = {"mrr_fitted": 0.3, "mrr_fitted_identity": 0.29, "pre_fitted": 0.15, "pre_fitted_identity": 0.3}
     write(tmp_path / "b", "b", {"top1": 69.96, "rotation_r2": -0.1, "novel": 2.0, **other})
+    write(tmp_path / "c", "c", {"top1": 9.0})
     latex = text_of(tmp_path, format="latex")
-    assert bold_in(latex, "pooled") == {"a": ["70.0"], "b": ["70.0", "$-$0.100"], "constant predictor": []}
-    assert bold_in(latex, "fitted") == {"a": ["0.410"], "b": ["0.150"]}
-    assert bold_in(latex, "equivariance") == {"a": [], "b": []}  # it has no rival
+    assert list(bold_in(latex, "pooled").values()) == [["70.0"], ["70.0", "$-$0.100"], [], []]
+    assert bold_in(latex, "fitted") == {"a": ["0.410"], "b": ["0.150"], "c": []}
+    assert not any(bold_in(latex, "equivariance").values())  # it has no rival
     assert bold_in(latex, "other") == {"novel": []}  # its direction is not known
 
 
@@ -99,7 +100,7 @@ def test_published_rows_compete_only_if_they_are_comparable(tmp_path):
     shared = bold_in(together, "pooled")
     assert list(shared)[:2] == ["a", "b"] and any("EquiCaps" in label for label in shared)
     assert shared["b"] == ["0.999"] and "not comparable with the results" not in together
-    assert bold_in(apart, "pooled") == {"a": ["0.999"], "b": ["30.0", "0.999"], "constant predictor": []}
+    assert bold_in(apart, "pooled") == {"a": [], "b": ["30.0"], "constant predictor": []}
     theirs = bold_in(apart, "pooled-published")
     assert any("EquiCaps" in label for label in theirs) and not any(theirs.values())
 
@@ -131,7 +132,15 @@ def test_chosen_columns_never_mix_definitions_of_r2(tmp_path):
 
 @pytest.mark.parametrize("format", ["md", "latex", "html", "csv"])
 def test_no_metric_is_missing(tmp_path, format):
-    names = ["top1", "top1_agg@1", "top1_mean@2", "path_r2@2", "path_r2@4", "path_r2_identity@2", "path_r2_no_action@4"]
+    names = [
+        "top1",
+        "top1_agg@1",
+        "top1_mean@2",
+        "path_r2@2",
+        "path_r2@4",
+        "path_r2_identity@2",
+        "path_no_actions_r2@4",
+    ]
     names += ["crop_r2", "blur_r2_mean", "pets/top1", "h_at_5", "mrr_train", "novel", "novel@3", "novel@last", *FITTED]
     scores = {name: 101.0 + place for place, name in enumerate(names)}
     write(tmp_path / "a", "a", scores, intervals={})

@@ -77,7 +77,7 @@ def scores(
             if fractions[row] == fraction and cell != ABSENT
         }
         for row, value in rivals.items():
-            if len(rivals) > 1 and value == choose(rivals.values()):
+            if len(set(rivals.values())) > 1 and value == choose(rivals.values()):
                 cells[row] = Best(cells[row])
     return cells
 

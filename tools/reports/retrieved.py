@@ -32,8 +32,8 @@ def retrieved(comparison: Comparison) -> tuple[list[Drawing], list[str]]:
         widest = max((picture.width for _, picture in found), default=1)
         abreast = max(int(_PAGE_INCHES * _PIXELS_IN_AN_INCH / widest), 1)
         caption = (
-            f"A source view, a target view, and what is retrieved once the source's embedding is sent to the target "
-            f"by {predictor}. Of several seeds, one is shown."
+            f"A source view, a target view, and the nearest views once the source's embedding is sent to the target "
+            f"by {predictor}. A blue frame marks the target, and an orange one any other view."
         )
         for number, start in enumerate(range(0, len(found), abreast), start=1):
             name = file.removesuffix(".png") + f"-{number}" * (number > 1)

@@ -92,11 +92,19 @@ def _table(
         cells = scores(metric, comparison.experiments, intervals, [row[place] for row in rivals])
         for row, cell in zip(rows + rivals, cells, strict=True):
             row[place] = cell
-    floors = [number(metric, comparison.constant(metric)) for metric in columns]
-    if set(floors) != {ABSENT}:
-        by_chance = all(re.match(f"{_RANKS}(_|$)", metric) for metric in columns)
-        rows.append(["chance" if by_chance else "constant predictor", *floors])
+    floors: dict[str, dict[str, str]] = {}
+    for metric in columns:
+        if (floor := comparison.constant(metric)) is not None:
+            floors.setdefault(_floor_of(metric), {})[metric] = number(metric, floor)
+    rows += [[label, *(own.get(metric, ABSENT) for metric in columns)] for label, own in floors.items()]
     return Table(title, ["", *columns.values()], [Section(rows), *theirs], key, list(columns))
+
+
+def _floor_of(metric: str) -> str:
+    """What its entry under `constant` is the score of."""
+    if "no transformation" in (metric_named(metric).chance or ""):
+        return "no transformation"
+    return "chance" if re.match(f"{_RANKS}(_|$)", metric) else "constant predictor"
 
 
 def _label(experiment: Experiment) -> str:
@@ -113,9 +121,15 @@ def curves_of(comparison: Comparison) -> dict[str, dict[str, str]]:
         if stem in CURVES:
             groups.setdefault("top1", {})[stem] = CURVES[stem]
         else:
-            root = min((other for other in stems if f"{stem}_".startswith(f"{other}_")), key=len)
-            groups.setdefault(root, {})[stem] = title_of(stem).removeprefix(title_of(root)).strip(",_ ")
+            root = min((other for other in stems if _kin_of(other) == _kin_of(stem)), key=len)
+            shared, words = (re.findall(r"[^\s,()_]+", title_of(each)) for each in (root, stem))
+            groups.setdefault(root, {})[stem] = " ".join(word for word in words if word not in shared)
     return groups
+
+
+def _kin_of(metric: str) -> tuple[object, ...]:
+    """Variants begin alike, and share a unit and a definition of R²."""
+    return metric.partition("_")[0], metric_named(metric).unit, "_r2_mean" in metric
 
 
 def observation_table(comparison: Comparison) -> list[Table]:
