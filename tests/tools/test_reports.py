@@ -19,7 +19,8 @@ from iebench.tools import make_report
 
 RELEASED = Path(__file__).parents[1] / "data/released"
 ODD_NAME = r"""[a]_b & 50% #1 $x^2$ {~} \input{z} <i>"q"</i> a|b --lr é ą λ 中 🙂"""
-FITTED = {"mrr_fitted": 0.41, "mrr_fitted_identity": 0.21, "pre_fitted": 0.25, "pre_fitted_identity": 0.45}
+FITTED = {"mrr_fitted": 0.41, "pre_fitted": 0.25}
+CONSTANT = {"top1": 10.0, "mrr_fitted": 0.21, "pre_fitted": 0.45}
 
 
 def write(folder, name, metrics, seed=0, **fields):
@@ -27,7 +28,7 @@ def write(folder, name, metrics, seed=0, **fields):
     results = json.loads((RELEASED / "v2/results.json").read_text())
     results["encoder"] |= {"seed": seed, "weights_sha256": hashlib.sha256(f"{name}{seed}".encode()).hexdigest()}
     intervals = {metric: [value - 0.125, value + 0.25] for metric, value in metrics.items()}
-    results |= {"name": name, "metrics": metrics, "intervals": intervals, "constant": {"top1": 10.0}, **fields}
+    results |= {"name": name, "metrics": metrics, "intervals": intervals, "constant": CONSTANT, **fields}
     some_objects = {name: value for name, value in (fields.get("subset") or {}).items() if name != "label_fraction"}
     results["test_data"]["scored_sha256"] = json.dumps(some_objects)
     folder.mkdir(parents=True)
@@ -81,15 +82,19 @@ def panel(figures, **labels):
 
 
 def test_the_best_is_bold_by_direction_with_ties_but_never_a_control(tmp_path):
-    write(tmp_path / "a", "a", {"top1": 70.04, "rotation_r2": -0.2, "novel": 1.0, "mrr": 0.5, **FITTED})
-    other = {"mrr_fitted": 0.3, "mrr_fitted_identity": 0.29, "pre_fitted": 0.15, "pre_fitted_identity": 0.3}
+    write(
+        tmp_path / "a",
+        "a",
+        {"top1": 70.04, "rotation_r2": -0.2, "novel": 1.0, "top1_random": 3.0, "mrr": 0.5, **FITTED},
+    )
+    other = {"mrr_fitted": 0.3, "pre_fitted": 0.15, "top1_random": 4.0}
     write(tmp_path / "b", "b", {"top1": 69.96, "rotation_r2": -0.1, "novel": 2.0, **other})
     write(tmp_path / "c", "c", {"top1": 9.0})
     latex = text_of(tmp_path, format="latex")
     assert list(bold_in(latex, "pooled").values()) == [["70.0"], ["70.0", "$-$0.100"], [], []]
-    assert bold_in(latex, "fitted") == {"a": ["0.410"], "b": ["0.150"], "c": []}
+    assert bold_in(latex, "fitted") == {"a": ["0.410"], "b": ["0.150"], "no transformation": []}
     assert not any(bold_in(latex, "equivariance").values())  # it has no rival
-    assert bold_in(latex, "other") == {"novel": []}  # its direction is not known
+    assert bold_in(latex, "other") == {"novel": [], r"top1\_random": []}  # an unknown direction, and a control
 
 
 def test_published_rows_compete_only_if_they_are_comparable(tmp_path):
@@ -110,10 +115,13 @@ def test_metrics_choose_the_columns(cli, tmp_path):
     write(tmp_path / "a", "a", scores)
     asked = "pre_fitted, rotation_r2_mean,pets/top1,top1_agg@2"
     text = cli("report", tmp_path, "--metrics", asked, "--no-published").out
-    heading, _, row = ([cell.strip() for cell in line.split("|")[2:-1]] for line in re.findall(r"(?m)^\|.*", text))
-    assert [cell.split()[0] for cell in row] == ["0.250", "0.450", "0.300", "4.0", "5.0"]
+    heading, _, row, control = (
+        [cell.strip() for cell in line.split("|")[1:-1]] for line in re.findall(r"(?m)^\|.*", text)
+    )
+    assert [cell.split()[0] for cell in row] == ["a", "0.250", "0.300", "4.0", "5.0"]
+    assert control == ["no transformation", "0.450", "-", "-", "-"]
     assert heading == [
-        *["PRE, fitted ↓", "PRE, fitted, no transformation ↓", "rotation R², per dimension"],
+        *["", "PRE, fitted ↓", "rotation R², per dimension"],
         *["pets, top-1 (%)", "top-1, aggregate, M=2 (%)"],
     ]
     assert "iebench's own protocol" in text
@@ -246,12 +254,13 @@ def awkward(tmp_path_factory):
     return folder
 
 
-def test_latex_compiles_and_fits_the_page(awkward, tmp_path, caplog):
+def test_latex_compiles_and_fits_the_page(cli, awkward, tmp_path):
     pdflatex = shutil.which("pdflatex") or pytest.skip("needs pdflatex")
     if not subprocess.run(["kpsewhich", "booktabs.sty"], capture_output=True).stdout:
         pytest.skip("needs booktabs")
-    files = make_report(awkward, out=tmp_path / "my_table.tex")["files"]
-    assert "U+4E2D" in caplog.text and len(files) == 6
+    done = cli("report", awkward, "--out", tmp_path / "my_table.tex", "--json")
+    files = done.json["files"]
+    assert len(files) == 6 and "U+4E2D" in done.err
     for figure in map(Path.read_bytes, map(Path, files[1:])):
         assert figure.startswith(b"%PDF") and b"/Type3" not in figure
     assert b"/Subtype /Image" not in (tmp_path / "my-table-1-rotation.pdf").read_bytes()

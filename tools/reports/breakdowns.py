@@ -7,6 +7,7 @@ from typing import Any
 
 from iebench.benchmark.protocols.metrics import metric_named
 from iebench.benchmark.protocols.outcomes import Outcomes, Part, read_outcomes
+from iebench.tools.reports.cells import listed
 from iebench.tools.reports.chapters import one_line
 from iebench.tools.reports.drawing import SPREAD, Drawing, axis, line, one_for_each_model, panels, reach, style_of
 from iebench.tools.reports.experiments import Comparison, Experiment, Summary
@@ -31,7 +32,7 @@ class Breakdowns:
             "Results without their outcomes.csv are left out of the figures by class and by size of rotation. "
             "Evaluate again to get that file."
         )
-        return [f"{', '.join(lacking)}: " * (len(lacking) < len(experiments)) + remark] if lacking else []
+        return [f"{listed(lacking)}: " * (len(lacking) < len(experiments)) + remark] if lacking else []
 
     def by_rotation(self) -> Drawing | None:
         curves = {metric: found for metric in _BY_ROTATION if (found := self._scores(metric, Outcomes.by_rotation))}

@@ -1,13 +1,13 @@
 """The parts of a table, as plain text that any format can escape."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from iebench.benchmark.protocols.metrics import metric_named
 from iebench.tools.reports.experiments import Experiment, Summary
 
 ABSENT = "-"
-CONTROL = "_identity"
+_CONTROLS = ("_identity", "_random")
 _ENDINGS = {"identity": "no transformation", "mean": "per dimension", "random": "random weights"}
 
 
@@ -56,6 +56,10 @@ def marked(text: str, metric: str) -> str:
     return text + " ↓" * (not metric_named(metric).higher_is_better)
 
 
+def listed(labels: Collection[str]) -> str:
+    return ("; " if any("," in label for label in labels) else ", ").join(labels)
+
+
 def is_known(metric: str) -> bool:
     return not metric_named(metric).definition.startswith(metric_named("").definition)
 
@@ -65,7 +69,7 @@ def scores(
 ) -> list[str]:
     """A cell for each experiment, and then the `published` cells. Rivals have the same share of the labels."""
     cells = [*(_cell(metric, each.summary(metric), intervals) for each in experiments), *published]
-    if not is_known(metric) or metric.partition("@")[0].endswith((CONTROL, "_random")):
+    if not is_known(metric) or metric.partition("@")[0].endswith(_CONTROLS):
         return cells
     fractions = [*(each.label_fraction for each in experiments), *[1.0] * len(published)]
     choose = max if metric_named(metric).higher_is_better else min

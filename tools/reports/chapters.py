@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 from iebench.tools.reports.cells import Table
 
-LEGEND = "Brackets hold a 95% interval, by bootstrap over objects; ± is the standard deviation over seeds."
-BOLD = "The best score is in bold, whether or not its lead is significant; ↓ says that lower is better."
+INTERVALS = "Brackets hold a 95% interval over objects."
+DEVIATIONS = "The standard deviation over seeds follows ±."
+LEGEND = f"{INTERVALS} {DEVIATIONS}"
+BOLD = "The best score is in bold, whether or not its lead is significant."
+ARROW = "Where ↓ stands, lower is better."
 
 
 class Plot(NamedTuple):

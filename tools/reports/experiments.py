@@ -16,7 +16,7 @@ from iebench.benchmark.protocols.results import RESULTS, Results, code_of
 
 @dataclass(frozen=True)
 class Summary:
-    """One run has its bootstrap `interval`; several have their sample `deviation`."""
+    """One run has its `interval`; several have their sample `deviation`."""
 
     mean: float
     runs: int

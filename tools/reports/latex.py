@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from iebench.tools.reports.cells import ABSENT, Best, Section, Table
-from iebench.tools.reports.chapters import BOLD, LEGEND, Chapter, Plot, one_line, slug
+from iebench.tools.reports.chapters import ARROW, BOLD, DEVIATIONS, INTERVALS, LEGEND, Chapter, Plot, one_line, slug
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +42,9 @@ def latex(chapters: Sequence[Chapter]) -> str:
     for chapter in chapters:
         blocks = [block for table in chapter.tables for block in _tables(chapter, table)]
         blocks += [_figure(chapter, figure) for figure in chapter.figures]
-        items = [rf"\item {_text(remark)}" for remark in [*chapter.remarks, LEGEND]]
-        parts.append("\n\n".join([*blocks, "\n".join([r"\begin{itemize}", *items, r"\end{itemize}"])]))
+        # The remarks are for the author, and would be out of place in a paper's text.
+        remarks = "\n".join(f"% {_text(remark)}" for remark in [chapter.title, *chapter.remarks, LEGEND])
+        parts.append("\n\n".join([remarks, *blocks]))
     # LaTeX can hold back only so many floats.
     document = f"{OPENING}\n\n" + "\n\n\\clearpage\n\n".join(parts) + "\n"
     if spelled := sorted(set(re.findall(r"\{\[\}(U\+[0-9A-F]+)\{\]\}", document))):
@@ -73,7 +74,7 @@ def _label(kind: str, name: str) -> str:
 
 def _figure(chapter: Chapter, figure: Plot) -> str:
     lines = [r"\begin{figure}[htbp]", r"\centering", _SHRINK, rf"\includegraphics{{{figure.file}}}%", "}"]
-    caption = rf"\caption{{{_text(f'{chapter.title}. {figure.caption}')}}}"
+    caption = rf"\caption{{{_text(f'{figure.caption} On {chapter.title}.')}}}"
     return "\n".join([*lines, caption, _label("fig", PurePath(figure.file).stem), r"\end{figure}"])
 
 
@@ -81,12 +82,15 @@ def _tables(chapter: Chapter, table: Table) -> Iterator[str]:
     """A float cannot break across pages, so a long table becomes several."""
     width = len(table.columns)
     cells = [cell for section in table.sections for row in section.rows for cell in row[1:]]
-    legend = [LEGEND] * any(" " in cell for cell in cells) + [BOLD] * any(isinstance(cell, Best) for cell in cells)
+    content = " ".join([table.title, *table.columns, *(row[0] for each in table.sections for row in each.rows)])
+    legend = [words for sign, words in [("[", INTERVALS), ("±", DEVIATIONS)] if any(sign in cell for cell in cells)]
+    alignment = "l" + ("c" if legend else "r") * (width - 1)
+    legend += [BOLD] * any(isinstance(cell, Best) for cell in cells) + [ARROW] * ("↓" in content)
     for number, body in enumerate(_bodies(table.sections, width), start=1):
-        caption = [f"{chapter.title}. {table.title}{', continued' * (number > 1)}.", *legend]
+        caption = [f"{table.title}{', continued' * (number > 1)}. On {chapter.title}.", *legend]
         lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{_text(' '.join(caption))}}}"]
         lines += [_label("tab", f"{chapter.stem}-{table.key}" + f"-{number}" * (number > 1)), r"\smallskip", _SHRINK]
-        lines += [rf"\begin{{tabular}}{{l{'r' * (width - 1)}}}", r"\toprule", _line([*map(_heading, table.columns)])]
+        lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", _line([*map(_heading, table.columns)])]
         yield "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}}", r"\end{table}"])
 
 
@@ -107,7 +111,7 @@ def _heading(raw: str) -> str:
     unbroken = re.sub(" (?=↓|R²)", "\0", one_line(raw))  # `_text` makes these spaces again
     lines = textwrap.wrap(unbroken, _HEADING_WIDTH, break_long_words=False, break_on_hyphens=False)
     stack = r"\\".join(map(_text, lines))
-    return rf"\begin{{tabular}}[b]{{@{{}}r@{{}}}}{stack}\end{{tabular}}" if len(lines) > 1 else stack
+    return rf"\begin{{tabular}}[b]{{@{{}}c@{{}}}}{stack}\end{{tabular}}" if len(lines) > 1 else stack
 
 
 def _row(label: str, cells: Sequence[str]) -> list[str]:

@@ -5,7 +5,7 @@ import html
 from collections.abc import Sequence
 
 from iebench.tools.reports.cells import Best, Table
-from iebench.tools.reports.chapters import BOLD, LEGEND, Chapter, Plot
+from iebench.tools.reports.chapters import ARROW, BOLD, LEGEND, Chapter, Plot
 
 _PIXELS_IN_AN_INCH = 112
 _STYLE = """
@@ -19,8 +19,9 @@ th, td { padding: .2rem .7rem; text-align: right; vertical-align: top }
 td { white-space: nowrap }
 td small { display: block }
 th:first-child { text-align: left; padding-left: 0 }
-th:first-child:not([colspan]) { position: sticky; left: 0; background: #fff; min-width: 7rem; overflow-wrap: anywhere }
-thead th { border-bottom: 2px solid; vertical-align: bottom }
+th:first-child:not([colspan]) { position: sticky; left: 0; background: #fff; min-width: min(15rem, 36vw);
+                                overflow-wrap: anywhere }
+thead th { border-bottom: 2px solid; vertical-align: bottom; min-width: 3rem }
 tbody th { font-weight: normal }
 tbody tr:hover td { background: #f1f4f7 }
 tbody + tbody, figcaption, li, small, p { color: #4d5761 }
@@ -35,10 +36,11 @@ def page(chapters: Sequence[Chapter]) -> str:
     parts = ['<!doctype html>\n<html lang="en">\n<meta charset="utf-8">']
     parts += ['<meta name="viewport" content="width=device-width, initial-scale=1">', '<link rel="icon" href="data:,">']
     parts += [_tag("title", "iebench results"), f"<style>{_STYLE}</style>", _tag("h1", "iebench results")]
-    parts.append(_tag("p", f"{LEGEND} {BOLD}"))
+    parts.append(_tag("p", f"{LEGEND} {BOLD} {ARROW}"))
     for chapter in chapters:
         parts += [_tag("h2", chapter.title), *(_table(table) for table in chapter.tables if table.metrics)]
-        parts += ["<ul>", *(_tag("li", line) for line in chapter.remarks), "</ul>", *map(_figure, chapter.figures)]
+        parts += [*map(_figure, chapter.figures), _tag("h3", "Remarks")]
+        parts += ["<ul>", *(_tag("li", line) for line in chapter.remarks), "</ul>"]
         parts += [_table(table) for table in chapter.tables if not table.metrics]  # those with none of our scores
     return "\n".join([*parts, "</html>\n"])
 

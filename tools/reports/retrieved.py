@@ -8,6 +8,7 @@ from PIL import Image
 
 from iebench.benchmark.protocols.pictures import RETRIEVED, RETRIEVED_FITTED
 from iebench.benchmark.protocols.results import RESULTS
+from iebench.tools.reports.cells import listed
 from iebench.tools.reports.chapters import one_line
 from iebench.tools.reports.drawing import Drawing, one_for_each_model
 from iebench.tools.reports.experiments import Comparison, Experiment
@@ -27,7 +28,7 @@ def retrieved(comparison: Comparison) -> tuple[list[Drawing], list[str]]:
         scored = one_for_each_model([each for each in comparison.experiments if metric in each.metrics])
         pictures = {each.label: _picture(each, metric, file) for each in scored}
         if lacking := [label for label, picture in pictures.items() if picture is None]:
-            remarks.append(f"{', '.join(lacking)}: no readable {file} lies beside the results. Evaluate again for it.")
+            remarks.append(f"{listed(lacking)}: no readable {file} lies beside the results. Evaluate again for it.")
         found = [(label, picture) for label, picture in pictures.items() if picture is not None]
         widest = max((picture.width for _, picture in found), default=1)
         abreast = max(int(_PAGE_INCHES * _PIXELS_IN_AN_INCH / widest), 1)

@@ -9,7 +9,6 @@ from iebench.tools.reports import papers
 from iebench.tools.reports.cells import is_known
 from iebench.tools.reports.chapters import one_line
 from iebench.tools.reports.experiments import Comparison
-from iebench.tools.reports.tables import with_controls
 
 COLUMNS = [
     *["name", "metric", "value", "low", "high", "deviation", "seeds", "constant", "unit", "higher_is_better"],
@@ -18,11 +17,10 @@ COLUMNS = [
 
 
 def spreadsheet(comparisons: Sequence[Comparison], metrics: Sequence[str] | None, published: bool) -> str:
-    shown = [(each, with_controls(each, metrics) if metrics else each.metrics) for each in comparisons]
     lines = []
     for rows_of in [_ours, _theirs] if published else [_ours]:
-        for comparison, names in shown:
-            for row in rows_of(comparison, names):
+        for comparison in comparisons:
+            for row in rows_of(comparison, metrics or comparison.metrics):
                 metric = metric_named(row["metric"])
                 row |= {"table": comparison.title, "unit": metric.unit}
                 row["higher_is_better"] = metric.higher_is_better if is_known(row["metric"]) else None

@@ -8,7 +8,7 @@ from iebench.benchmark.actions import CHANGES, scene_changes
 from iebench.benchmark.protocols.metrics import metric_named
 from iebench.benchmark.protocols.results import Results
 from iebench.tools.reports import papers
-from iebench.tools.reports.cells import ABSENT, CONTROL, Section, Table, marked, number, scores, title_of
+from iebench.tools.reports.cells import ABSENT, Section, Table, listed, marked, number, scores, title_of
 from iebench.tools.reports.experiments import Comparison, Experiment
 
 _ACCURACIES = ("top1", "top1_agg")
@@ -17,6 +17,7 @@ _DEFINITIONS = {
     "_mean": ("per-dimension", "per-dimension R², as in seq-JEPA"),
 }
 CURVES = {name: metric_named(name).title.removeprefix("top-1, ") for name in ["top1_agg", "top1_mean"]}
+_CHOSEN = "scores"
 _RANKS = r"(mrr|h_at_\d+|pre)"
 _FITTED = "a predictor fitted on frozen features (iebench's own protocol, not a published one)"
 _RESCORED = "Weights that were evaluated under several seeds count once, with the scores of the lowest seed."
@@ -33,19 +34,12 @@ def all_tables(comparison: Comparison, published: bool) -> list[Table]:
 
 def chosen_tables(comparison: Comparison, metrics: Sequence[str], published: bool) -> list[Table]:
     """One table with these columns."""
-    columns = with_controls(comparison, metrics)
-    suffixes = {found[1] for metric in columns if (found := re.search(r"_r2(_mean|)", metric))}
-    theirs = papers.sections(comparison, columns, min(suffixes) if len(suffixes) == 1 else None) if published else []
+    suffixes = {found[1] for metric in metrics if (found := re.search(r"_r2(_mean|)", metric))}
+    theirs = papers.sections(comparison, metrics, min(suffixes) if len(suffixes) == 1 else None) if published else []
     title = "Scores" + ", with pooled R²" * (suffixes == {""})
-    if any(re.match(f"{_RANKS}_fitted", metric) for metric in columns):
+    if any(re.match(f"{_RANKS}_fitted", metric) for metric in metrics):
         title += f". Those called fitted are of {_FITTED}"
-    return papers.set_apart([_table("scores", title, comparison, _headings(comparison, columns), theirs)])
-
-
-def with_controls(comparison: Comparison, metrics: Sequence[str]) -> list[str]:
-    """A fitted predictor's score says little without its control, which follows it unless it has another place."""
-    controls = {each for each in comparison.metrics if re.fullmatch(f"{_RANKS}_fitted{CONTROL}", each)} - set(metrics)
-    return [name for metric in metrics for name in [metric, *controls & {metric + CONTROL}]]
+    return papers.set_apart([_table(_CHOSEN, title, comparison, _headings(comparison, metrics), theirs)])
 
 
 def family_tables(comparison: Comparison, published: bool = True, intervals: bool = True) -> list[Table]:
@@ -66,7 +60,7 @@ def _rank_tables(comparison: Comparison, published: bool) -> list[Table]:
     tables = []
     for key, ending, predictor in [("equivariance", "", "the model's own predictor"), ("fitted", "_fitted", _FITTED)]:
         found = [metric for metric in comparison.metrics if re.fullmatch(_RANKS + ending, metric)]
-        if columns := _headings(comparison, with_controls(comparison, found)):
+        if columns := _headings(comparison, found):
             theirs = papers.sections(comparison, list(columns)) if published else []
             tables.append(_table(key, f"Retrieval of the target view by {predictor}", comparison, columns, theirs))
     return tables
@@ -92,6 +86,8 @@ def _table(
         cells = scores(metric, comparison.experiments, intervals, [row[place] for row in rivals])
         for row, cell in zip(rows + rivals, cells, strict=True):
             row[place] = cell
+    if key != _CHOSEN:  # there, a model that has none of the scores must not vanish
+        rows = [row for row in rows if set(row[1:]) != {ABSENT}]
     floors: dict[str, dict[str, str]] = {}
     for metric in columns:
         if (floor := comparison.constant(metric)) is not None:
@@ -155,9 +151,10 @@ def _other_tables(comparison: Comparison, metrics: Sequence[str], published: boo
     """Scores that the papers have too keep their columns. The rest take a row each."""
     rows = [row for family in papers.rows_with(comparison, metrics).values() for row in family] if published else []
     shared = [metric for metric in metrics if any(metric in row.values for row in rows)]
-    theirs, experiments = papers.sections(comparison, shared), comparison.experiments
+    theirs = papers.sections(comparison, shared)
     tables = [_table("further", "Further scores", comparison, _headings(comparison, shared), theirs)] if shared else []
     if rest := [metric for metric in metrics if metric not in shared]:
+        experiments = [each for each in comparison.experiments if set(rest) & set(each.metrics)]
         lines = [
             [marked(name, name), *scores(name, experiments, intervals=False), number(name, comparison.constant(name))]
             for name in rest
@@ -193,4 +190,4 @@ def remarks(comparison: Comparison) -> list[str]:
             for remark in [verdict, *run["notes"], *skipped, *[_RESCORED] * experiment.is_rescored]:
                 found.setdefault(remark, {})[experiment.label] = None
     everyone = len(comparison.experiments)
-    return [remark if len(labels) == everyone else f"{', '.join(labels)}: {remark}" for remark, labels in found.items()]
+    return [remark if len(labels) == everyone else f"{listed(labels)}: {remark}" for remark, labels in found.items()]
