@@ -5,7 +5,7 @@ import json
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +41,10 @@ class Experiment:
 
     model: str
     runs: list[Results]
+    label: str = field(init=False)
 
-    @property
-    def label(self) -> str:
-        return self.model + f", {self.label_fraction * 100:g}% of labels" * (self.label_fraction != 1)
+    def __post_init__(self) -> None:
+        self.label = self.model + f", {self.label_fraction * 100:g}% of labels" * (self.label_fraction != 1)
 
     @property
     def label_fraction(self) -> float:
@@ -134,9 +134,9 @@ def training_of(run: Results) -> dict[str, Any]:
 def _experiments(runs: Sequence[Results]) -> list[Experiment]:
     """A model has one name at every share of the labels, and a row for each. Those with most labels come first."""
     rows = [
-        Experiment(each.model, seeds)
-        for each in _labelled(_groups(runs, _share_a_model))
-        for seeds in _groups(each.runs, _share_a_row)
+        Experiment(model, seeds)
+        for model, own in _named(_groups(runs, _share_a_model))
+        for seeds in _groups(own, _share_a_row)
     ]
     return sorted(rows, key=lambda row: -row.label_fraction)
 
@@ -214,7 +214,7 @@ def _distinction(runs: list[Results]) -> str:
     return f" ({hashlib.sha256(content.encode()).hexdigest()[:8]})"
 
 
-def _labelled(groups: list[list[Results]]) -> list[Experiment]:
+def _named(groups: list[list[Results]]) -> list[tuple[str, list[Results]]]:
     """Experiments that share a method's name are told apart by the settings or lineage in which they differ."""
     experiments = [Experiment(str(runs[0].get("name") or runs[0]["encoder"].get("method")), runs) for runs in groups]
     for label, count in Counter(experiment.model for experiment in experiments).items():
@@ -232,7 +232,7 @@ def _labelled(groups: list[list[Results]]) -> list[Experiment]:
     for experiment in experiments:  # one file can be scored in ways that no setting shows
         met[label := experiment.model] += 1
         experiment.model += f" #{met[label]}" * (met[label] > 1)
-    return experiments
+    return [(experiment.model, experiment.runs) for experiment in experiments]
 
 
 def _settings(experiment: Experiment) -> dict[str, Any]:
