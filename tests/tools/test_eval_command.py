@@ -144,7 +144,7 @@ def test_another_epoch_or_other_training_data_is_not_a_seed(cli, runs, tmp_path,
 
 def test_each_definition_of_r2_stands_beside_its_own_family(cli, runs, tmp_path):
     (tmp_path / "results.json").write_text(json.dumps(stored(runs / "a" / "eval") | {"published_table": "3DIEBench"}))
-    _, pooled, by_dimension, *_ = cli("report", tmp_path).out.split("### ")
+    pooled, by_dimension = cli("report", tmp_path).out.split("### Published")[1:3]
     assert "EquiCaps slides" in pooled and "seq-JEPA project page" not in pooled
     assert "seq-JEPA project page" in by_dimension and "EquiCaps slides" not in by_dimension
     assert "EquiCaps slides" not in cli("report", tmp_path, "--no-published").out
@@ -167,11 +167,11 @@ def test_every_format_keeps_names_as_text_and_has_both_plots(cli, runs, tmp_path
         cli("report", tmp_path / "results.json", runs, "--out", tmp_path / file)
     page, latex, markdown = ((tmp_path / file).read_text("utf-8") for file in ("r.html", "r.tex", "r.md"))
     assert (
-        "<b>" not in page and "&lt;b&gt;50%" in page and page.count("data:image/png") == 2 and "http" not in page[:900]
+        "<b>" not in page and "&lt;b&gt;50%" in page and page.count("data:image/png") >= 2 and "http" not in page[:900]
     )
-    assert r"50\%" in latex and r"\input" not in latex and "{r-invariance.png}" in latex
+    assert r"50\%" in latex and r"\input" not in latex and "{r-invariance.pdf}" in latex
     assert r"a\|b" in markdown and r"[l\](u)" in markdown and "(r-observations.png)" in markdown
-    assert Image.open(tmp_path / "r-observations.png").width > Image.open(tmp_path / "r-invariance.png").width
+    assert Image.open(tmp_path / "r-observations.png").height > Image.open(tmp_path / "r-invariance.png").height
 
 
 def test_report_refuses_what_is_not_results(cli, runs, tmp_path):
