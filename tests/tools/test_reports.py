@@ -156,6 +156,16 @@ def test_no_metric_is_missing(tmp_path, format):
     assert [name for name, value in scores.items() if f"{value:.1f}" not in text] == []
 
 
+def test_variants_of_a_curve_share_its_table_and_figure(tmp_path, drawn):
+    scores = {"path_r2@1": 0.9, "path_r2@4": 0.7, "path_no_actions_r2@1": 0.2, "path_no_actions_r2@4": 0.1}
+    make_report(write(tmp_path / "a", "a", scores), out=tmp_path / "r.md")
+    assert "| a | 0.900 | 0.700 |\n| a, no actions | 0.200 | 0.100 |" in (tmp_path / "r.md").read_text("utf-8")
+    assert [list(line.get_ydata()) for line in panel(drawn, ylabel="path R² (pooled)").lines] == [
+        [0.9, 0.7],
+        [0.2, 0.1],
+    ]
+
+
 def test_csv_is_tidy_exact_and_inert(cli, tmp_path):
     write(tmp_path / "a", '=SUM(1,2) "é"', {"top1": 100 / 3, "rotation_r2": -1 / 7})
     for seed, value in enumerate([0.1, 0.25]):

@@ -7,9 +7,9 @@ from typing import Any
 
 from iebench.benchmark.protocols.metrics import metric_named
 from iebench.benchmark.protocols.outcomes import Outcomes, Part, read_outcomes
-from iebench.tools.reports.cells import listed
+from iebench.tools.reports.cells import axis, listed
 from iebench.tools.reports.chapters import one_line
-from iebench.tools.reports.drawing import SPREAD, Drawing, axis, line, one_for_each_model, panels, reach, style_of
+from iebench.tools.reports.drawing import SPREAD, Drawing, line, one_for_each_model, panels, reach, style_of
 from iebench.tools.reports.experiments import Comparison, Experiment, Summary
 
 _BY_ROTATION = ("rotation_error_deg", "mrr", "mrr_fitted")
@@ -35,7 +35,7 @@ class Breakdowns:
         return [f"{listed(lacking)}: " * (len(lacking) < len(experiments)) + remark] if lacking else []
 
     def by_rotation(self) -> Drawing | None:
-        curves = {metric: found for metric in _BY_ROTATION if (found := self._scores(metric, Outcomes.by_rotation))}
+        curves = {metric: own for metric in _BY_ROTATION if (own := self._scores(metric, Outcomes.by_rotation))}
         if not curves:
             return None
         (figure, found), legend = panels(len(curves)), dict[str, Any]()

@@ -56,6 +56,12 @@ def marked(text: str, metric: str) -> str:
     return text + " ↓" * (not metric_named(metric).higher_is_better)
 
 
+def axis(name: str) -> str:
+    """A metric's title with its unit and direction."""
+    unit = metric_named(name).unit or "pooled" * name.endswith("_r2")
+    return marked(title_of(name) + f" ({unit})" * bool(unit), name)
+
+
 def listed(labels: Collection[str]) -> str:
     return ("; " if any("," in label for label in labels) else ", ").join(labels)
 

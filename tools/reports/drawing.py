@@ -10,8 +10,6 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from iebench.benchmark.protocols.metrics import metric_named
-from iebench.tools.reports.cells import marked, title_of
 from iebench.tools.reports.chapters import Plot, one_line
 from iebench.tools.reports.experiments import Comparison, Experiment, Summary
 
@@ -54,11 +52,6 @@ def panels(count: int, height: float = _PANEL[1]) -> tuple[Figure, list[Axes]]:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.2)
     return figure, found
-
-
-def axis(name: str) -> str:
-    unit = metric_named(name).unit or "pooled" * name.endswith("_r2")
-    return marked(title_of(name) + f" ({unit})" * bool(unit), name)
 
 
 def style(position: int) -> dict[str, Any]:

@@ -62,7 +62,7 @@ def _text(raw: str) -> str:
 def _character(character: str) -> str:
     if character in _ESCAPES or character.isascii() or character in _PLAIN:
         return _ESCAPES.get(character, character)
-    letter, *accents = unicodedata.normalize("NFD", character)
+    letter, *accents = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
     return f"{{[}}U+{ord(character):04X}{{]}}"

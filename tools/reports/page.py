@@ -19,7 +19,7 @@ th, td { padding: .2rem .7rem; text-align: right; vertical-align: top }
 td { white-space: nowrap }
 td small { display: block }
 th:first-child { text-align: left; padding-left: 0 }
-th:first-child:not([colspan]) { position: sticky; left: 0; background: #fff; min-width: min(15rem, 36vw);
+th:first-child:not([colspan]) { position: sticky; left: 0; background: #fff; min-width: min(11rem, 36vw);
                                 overflow-wrap: anywhere }
 thead th { border-bottom: 2px solid; vertical-align: bottom; min-width: 3rem }
 tbody th { font-weight: normal }

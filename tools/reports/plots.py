@@ -10,12 +10,12 @@ from matplotlib import rc_context
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from iebench.tools.reports.breakdowns import Breakdowns
+from iebench.tools.reports.cells import axis
 from iebench.tools.reports.chapters import Plot, slug
 from iebench.tools.reports.drawing import (
     SETTINGS,
     SPREAD,
     Drawing,
-    axis,
     line,
     one_for_each_model,
     panels,
@@ -133,7 +133,7 @@ def _other_curves(comparison: Comparison) -> Iterator[Drawing]:
             legend = {label: line(axes, curve, **look) for label, curve, look in _curves(comparison, variants)}
             axes.set(xlabel="M", ylabel=axis(root))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-            yield Drawing(slug(root), f"Against M: {axis(root)}. Bands are {SPREAD}.", figure, legend)
+            yield Drawing(slug(root), f"Scores against M: {axis(root)}. Bands are {SPREAD}.", figure, legend)
 
 
 def _labels(comparison: Comparison) -> Drawing | None:

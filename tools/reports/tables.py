@@ -8,7 +8,7 @@ from iebench.benchmark.actions import CHANGES, scene_changes
 from iebench.benchmark.protocols.metrics import metric_named
 from iebench.benchmark.protocols.results import Results
 from iebench.tools.reports import papers
-from iebench.tools.reports.cells import ABSENT, Section, Table, listed, marked, number, scores, title_of
+from iebench.tools.reports.cells import ABSENT, Section, Table, axis, listed, marked, number, scores, title_of
 from iebench.tools.reports.experiments import Comparison, Experiment
 
 _ACCURACIES = ("top1", "top1_agg")
@@ -141,7 +141,7 @@ def observation_table(comparison: Comparison) -> list[Table]:
             for stem, words in variants.items()
             if each.curve(stem)
         ]
-        title = "Top-1 (%) from M observations" if root == "top1" else f"{marked(title_of(root), root)} against M"
+        title = "Top-1 (%) from M observations" if root == "top1" else f"{axis(root)} against M"
         columns, key = ["", *(f"M={length}" for length in lengths)], "observations" if root == "top1" else root
         tables.append(Table(title[0].upper() + title[1:], columns, [Section(rows)], key, list(cells)))
     return tables
