@@ -1,5 +1,6 @@
 """Stored bytes and a size to pixels. Loading, training and evaluation all see what this gives."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,12 @@ def fit(image: Image.Image, size: Size | None, method: Image.Resampling = Image.
 
 
 def resize_and_crop(
-    pixels: NDArray[np.uint8], side: int, interpolation: str, crop: float, squash: bool
+    pixels: NDArray[np.uint8],
+    side: int,
+    interpolation: str,
+    crop: float,
+    squash: bool,
+    rounded: Callable[[float], int] = round,
 ) -> NDArray[np.uint8]:
     """(H, W, C) to (3, side, side) as ImageNet models are tested: resized to `side / crop`, then the centre is cut."""
     # The far ends of a long, thin image go first, since enlarging it would take memory without bound.
@@ -33,7 +39,7 @@ def resize_and_crop(
     image, short = Image.fromarray(pixels[top : -top or None, left : -left or None, :3]), int(side / crop)
     width, height = (short if squash else short * length // min(image.size) for length in image.size)
     resized = np.asarray(image.resize((width, height), Image.Resampling[interpolation.upper()]))
-    top, left = round((height - side) / 2), round((width - side) / 2)
+    top, left = rounded((height - side) / 2), rounded((width - side) / 2)
     return resized[top : top + side, left : left + side].transpose(2, 0, 1)
 
 
