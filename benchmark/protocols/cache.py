@@ -6,15 +6,17 @@ array bytes change, so a kill cannot damage its structure, and readers map it wi
 """
 
 import hashlib
+import itertools
 import json
 import logging
 import os
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -24,6 +26,7 @@ from iebench.benchmark.io.files import atomic_path, check_space, remove_abandone
 from iebench.benchmark.io.locks import exclusive
 from iebench.benchmark.io.stored import check_version
 from iebench.benchmark.progress import Progress, no_progress
+from iebench.benchmark.protocols.encoder_check import same_but_for_rounding
 
 CACHE_VERSION = 1
 Block = dict[str, np.ndarray]
@@ -35,34 +38,44 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Extraction:
-    """`compute` yields the arrays of the numbered blocks. Block i fills rows `edges[i]:edges[i + 1]` of each."""
+    """One pass that fills a file for each of `identities`.
 
-    identity: Mapping[str, Any]
+    For each numbered block, `compute` yields the arrays of every file. Block i fills rows `edges[i]:edges[i + 1]`.
+    """
+
+    identities: Sequence[Mapping[str, Any]]
     edges: np.ndarray
-    compute: Callable[[Sequence[int]], Iterator[Block]]
+    compute: Callable[[Sequence[int]], Iterator[Sequence[Block]]]
+    device: str = "cpu"
 
     @property
     def blocks(self) -> int:
         return len(self.edges) - 1
 
 
-def cached(folder: Path, extraction: Extraction, progress: Progress = no_progress) -> Block:
-    """The extraction's arrays, memory-mapped. Whatever an earlier run finished is kept."""
-    identity = json.dumps(extraction.identity, sort_keys=True)
-    path = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.h5"
-    (first,) = extraction.compute([0])
-    if (stored := _open(path, extraction, first)) and stored[1][0] == extraction.blocks:
-        return stored[0]
-    folder.mkdir(parents=True, exist_ok=True)
-    busy = f"Another process is writing {path}. Wait for it, or use another cache folder."
-    with exclusive(path.with_suffix(".lock"), busy, essential=True):
-        stored = _open(path, extraction, first)
-        if stored is None:
-            if path.exists():
-                _log.warning("%s is damaged, or is not what this encoder now computes. Extracting again.", path)
-            _lay_out(path, identity, first, int(extraction.edges[-1]))
-        _fill(path, extraction, first, stored[1] if stored else [0] * (1 + len(first)), progress)
-    return {name: _mapped(path, *place) for name, place in _layout(path).items() if name != "done"}
+def cached(folder: Path, extraction: Extraction, progress: Progress = no_progress) -> list[Block]:
+    """Each file's arrays, memory-mapped. Whatever an earlier run finished is kept."""
+    (firsts,) = extraction.compute([0])
+    paths, writers = [], {}
+    with ExitStack() as stack:
+        for place, (fields, first) in enumerate(zip(extraction.identities, firsts, strict=True)):
+            identity = json.dumps(fields, sort_keys=True)
+            paths.append(path := folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.h5")
+            if (done := _done(path, extraction, first)) and done[0] == extraction.blocks:
+                continue
+            folder.mkdir(parents=True, exist_ok=True)
+            busy = f"Another process is writing {path}. Wait for it, or use another cache folder."
+            stack.enter_context(exclusive(path.with_suffix(".lock"), busy, essential=True))
+            if (done := _done(path, extraction, first)) is None:
+                if path.exists():
+                    _log.warning("%s is damaged, or is not what this encoder now computes. Extracting again.", path)
+                _lay_out(path, identity, first, extraction)
+            file = stack.enter_context(open(path, "r+b"))
+            writers[place] = _Writer(file, _layout(path), extraction.edges, done or [0] * (1 + len(first)))
+            stack.callback(writers[place].record)
+        if writers:
+            _fill(writers, extraction, firsts, progress)
+    return [{name: _mapped(path, *at) for name, at in _layout(path).items() if name != "done"} for path in paths]
 
 
 def _layout(path: Path) -> dict[str, tuple[int, tuple[int, ...], np.dtype]]:
@@ -76,14 +89,16 @@ def _mapped(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype) ->
     return np.asarray(np.memmap(path, dtype, "r", offset, shape))
 
 
-def _open(path: Path, extraction: Extraction, first: Block) -> tuple[Block, list[int]] | None:
-    """The arrays and the content of `done`, if the file can be trusted.
+def _done(path: Path, extraction: Extraction, first: Block) -> list[int] | None:
+    """The content of `done`, if the file can be trusted.
 
     A key cannot see a change in the encoder's code, so the first block is computed afresh and compared.
     """
     try:
         arrays = {name: _mapped(path, *place) for name, place in _layout(path).items()}
         done, *checksums = map(int, arrays.pop("done"))
+        with h5py.File(path, "r", locking=False) as file:
+            on_cpus = file.attrs.get("device", "cpu") == extraction.device == "cpu"
     except InputError:
         raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError, OverflowError):
@@ -94,21 +109,19 @@ def _open(path: Path, extraction: Extraction, first: Block) -> tuple[Block, list
         array = arrays[name]
         if array.shape != (extraction.edges[-1], *fresh.shape[1:]):
             return None
-        # Half precision and a GPU's reduced-precision convolutions both stay well inside this.
-        tolerance = 2e-3 * (np.abs(fresh).max(axis=0) + (array.dtype == np.float16) * 1e-4)
-        tolerance = np.maximum(tolerance, 2e-3 * np.median(np.abs(fresh)))
-        if done and not (np.abs(array[: len(fresh)] - fresh) <= tolerance).all():
+        if done and not same_but_for_rounding(array[: len(fresh)], fresh, on_cpus):
             return None
     intact = checksums == [zlib.crc32(arrays[name][: extraction.edges[done]].data) for name in sorted(arrays)]
-    return (arrays, [done, *checksums]) if intact else None
+    return [done, *checksums] if intact else None
 
 
-def _lay_out(path: Path, identity: str, first: Block, rows: int) -> None:
+def _lay_out(path: Path, identity: str, first: Block, extraction: Extraction) -> None:
+    rows = int(extraction.edges[-1])
     types = {name: _stored_type(block, rows) for name, block in first.items()}
     remove_abandoned(path)
     check_space(path, sum(rows * first[name][0].size * dtype.itemsize for name, dtype in types.items()))
     with atomic_path(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
-        file.attrs.update(format_version=CACHE_VERSION, identity=identity)
+        file.attrs.update(format_version=CACHE_VERSION, identity=identity, device=extraction.device)
         file["done"] = np.zeros(1 + len(first), np.int64)
         for name, dtype in types.items():
             array = file.create_dataset(name, (rows, *first[name].shape[1:]), dtype, fill_time="never")
@@ -121,41 +134,46 @@ def _stored_type(block: np.ndarray, rows: int) -> np.dtype:
     return np.dtype(np.float16) if large and 0.1 < np.abs(block).max() < 100 else block.dtype
 
 
-def _fill(path: Path, extraction: Extraction, first: Block, done: list[int], progress: Progress) -> None:
-    layout, edges, synced = _layout(path), extraction.edges, time.monotonic()
+@dataclass
+class _Writer:
+    file: BinaryIO
+    layout: Mapping[str, tuple[int, tuple[int, ...], np.dtype]]
+    edges: np.ndarray
+    done: list[int]
 
-    def blocks(start: int) -> Iterator[Block]:
-        if start == 0:
-            yield first
-        yield from extraction.compute(range(max(start, 1), extraction.blocks))
+    def append(self, block: Block) -> None:
+        (start, stop), checksums = map(int, self.edges[self.done[0] : self.done[0] + 2]), []
+        for name, checksum in zip(sorted(block), self.done[1:], strict=True):
+            offset, shape, dtype = self.layout[name]
+            content = _converted(block[name], (stop - start, *shape[1:]), dtype)
+            self.file.seek(offset + start * block[name][0].size * dtype.itemsize)
+            self.file.write(content)
+            checksums.append(zlib.crc32(content, checksum))
+        self.done = [self.done[0] + 1, *checksums]  # in one step, so that an interruption never parts them
 
-    with open(path, "r+b") as file:
+    def record(self) -> None:
+        # The features must be on disk before the count that vouches for them.
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        self.file.seek(self.layout["done"][0])
+        self.file.write(np.array(self.done, np.int64).tobytes())
+        self.file.flush()
 
-        def record() -> None:
-            # The features must be on disk before the count that vouches for them.
-            file.flush()
-            os.fsync(file.fileno())
-            file.seek(layout["done"][0])
-            file.write(np.array(done, np.int64).tobytes())
-            file.flush()
 
-        try:
-            progress(int(edges[done[0]]), int(edges[-1]))
-            for block in blocks(done[0]):
-                (start, stop), checksums = map(int, edges[done[0] : done[0] + 2]), []
-                for name, checksum in zip(sorted(block), done[1:], strict=True):
-                    offset, shape, dtype = layout[name]
-                    content = _converted(block[name], (stop - start, *shape[1:]), dtype)
-                    file.seek(offset + start * block[name][0].size * dtype.itemsize)
-                    file.write(content)
-                    checksums.append(zlib.crc32(content, checksum))
-                done = [done[0] + 1, *checksums]  # in one step, so that an interruption never parts them
-                if time.monotonic() - synced > _SECONDS_BETWEEN_SYNCS:
-                    record()
-                    synced = time.monotonic()
-                progress(stop, int(edges[-1]))
-        finally:
-            record()
+def _fill(writers: Mapping[int, _Writer], extraction: Extraction, firsts: Sequence[Block], progress: Progress) -> None:
+    """`writers` are by their place among the extraction's files."""
+    start, edges, synced = min(writer.done[0] for writer in writers.values()), extraction.edges, time.monotonic()
+    progress(int(edges[start]), int(edges[-1]))
+    rest = extraction.compute(range(max(start, 1), extraction.blocks))
+    for number, blocks in enumerate(itertools.chain([firsts] * (start == 0), rest), start):
+        for place, writer in writers.items():
+            if writer.done[0] == number:
+                writer.append(blocks[place])
+        if time.monotonic() - synced > _SECONDS_BETWEEN_SYNCS:
+            for writer in writers.values():
+                writer.record()
+            synced = time.monotonic()
+        progress(int(edges[number + 1]), int(edges[-1]))
 
 
 def _converted(values: np.ndarray, shape: tuple[int, ...], dtype: np.dtype) -> bytes:

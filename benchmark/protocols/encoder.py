@@ -16,6 +16,8 @@ optional attribute or method, looked up by name, so there is no base class:
     Joins M views, given the actions between consecutive ones; M defaults to `observations`. A is 0 for "none".
 `embed(images) -> (B, E)`, `transform(embeddings, actions) -> (B, E')`, `embed_target(images) -> (B, E')`
     Predicts the embedding of another view. `embed` defaults to the features, and `embed_target` to `embed`.
+`outputs(copies: dict[str, Tensor]) -> dict[str, Tensor]`
+    Several of `forward`, `embed` and `embed_target` at once, each given a copy of the same images, to share work.
 `quaternion_sign_unknown: bool`
     `transform` may expect the relative quaternion or its negative. The training split decides.
 `saccades: SaccadePolicy`
@@ -28,16 +30,19 @@ optional attribute or method, looked up by name, so there is no base class:
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, NoReturn
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from iebench.benchmark.actions import Action
 from iebench.benchmark.errors import InputError, choose
 from iebench.benchmark.loaders.saccades import SaccadePolicy
 from iebench.benchmark.poses import Array
+from iebench.benchmark.shards.decoding import resize_and_crop
 
 __all__ = ["Preprocessing", "Provenance", "SaccadePolicy"]
 
@@ -81,13 +86,24 @@ class Preprocessing:
         if self.size is not None and (not isinstance(self.size, int) or self.size < 1):
             raise InputError(f"Preprocessing needs a positive whole image size, not {self.size!r}.")
 
+    def frame(self, pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
+        """Resize and crop a photograph (H, W, 3) to (3, side, side)."""
+        return resize_and_crop(pixels, side, self.interpolation, self.crop, self.squash)
+
     def normalise(self, images: Tensor) -> Tensor:
         """Turn true-RGB images (..., 3, H, W), uint8 or float in 0..1 and already resized, into the input."""
         pixels = images.float() / 255 if images.dtype == torch.uint8 else images
         if self.channel_order == "bgr":
             pixels = pixels.flip(-3)
-        mean, std = (pixels.new_tensor(values).view(3, 1, 1) for values in (self.mean, self.std))
+        mean, std = (_column(tuple(values), pixels.dtype, pixels.device) for values in (self.mean, self.std))
         return (pixels - mean) / std
+
+
+@lru_cache(maxsize=64)
+def _column(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Kept, since copying even three numbers to a GPU waits for all of its work."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype).view(3, 1, 1).to(device)
 
 
 @dataclass(frozen=True)
@@ -150,6 +166,7 @@ class Provenance:
     """Where an encoder comes from. `data` is the dataset it was trained on; `notes` are shown with its scores.
 
     Reports take runs with equal `settings` (plain JSON values, the seed left out) for seeds of one experiment.
+    `arch`, `key`, `layer` and `pool` are what `load_encoder` was told to take from the weights.
 
     Example:
         >>> encoder = torch.nn.Flatten()
@@ -164,6 +181,10 @@ class Provenance:
     sha256: str | None = None
     notes: tuple[str, ...] = ()
     settings: Mapping[str, Any] | None = None
+    arch: str | None = None
+    key: str | None = None
+    layer: int | None = None
+    pool: str | None = None
 
 
 def preprocessing_of(encoder: nn.Module) -> Preprocessing:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ _REGROUPED = 3
 # A difference passes if it is this small beside the differences between images, or else is rounding.
 _SHARE_OF_SPREAD = 0.02
 _ROUNDINGS = 4
+_SHARE_OF_FEATURE, _FEWEST_ROWS, _GPU_SLACK = 0.1, 8, 4
 
 
 class EncoderError(InputError):
@@ -24,7 +26,7 @@ class EncoderError(InputError):
 
 
 def as_features(output: object, rows: int, method: str) -> Tensor:
-    """Finite real features (rows, D). A map from `forward` is averaged over its positions."""
+    """Real features (rows, D). A map from `forward` is averaged over its positions."""
     found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
     if isinstance(output, Tensor) and output.ndim == 4 and method == "forward":
         output = _pooled(output)
@@ -34,14 +36,19 @@ def as_features(output: object, rows: int, method: str) -> Tensor:
         raise EncoderError(method, "shape", "returns complex numbers. Return their real and imaginary parts.")
     if (width := output.shape[1]) > _MOST_FEATURES:
         raise EncoderError(method, "shape", f"gives {width:,} features; the limit is {_MOST_FEATURES:,}. Pool them.")
-    if not output.isfinite().all():
+    return output
+
+
+def finite(features: Tensor, method: str) -> Tensor:
+    """Apart from `as_features`, since asking this of a GPU waits for it."""
+    if not features.isfinite().all():
         raise EncoderError(
             method,
             "non-finite",
             "returned non-finite features (NaN or infinity), which cannot be scored. "
             "Its training may have diverged: use an earlier checkpoint.",
         )
-    return output
+    return features
 
 
 def _pooled(maps: Tensor) -> Tensor:
@@ -61,11 +68,7 @@ def check_independence(
     run: Callable[..., Tensor], inputs: Sequence[Tensor], features: Tensor, method: str, precision: torch.dtype
 ) -> None:
     """`run` must give the `features` of `inputs` a second time, and give some of them in another batch."""
-    reference = features.cpu().double()
-    # A GPU convolves float32 with the mantissa of float16, and sums in an order that follows the batch's size.
-    kinds = [precision, features.dtype, *[torch.float16] * (features.device.type != "cpu")]
-    rounding = max(2e-5, *(torch.finfo(kind).eps for kind in kinds if kind.is_floating_point))
-    allowed = _SHARE_OF_SPREAD * _size(reference - reference.mean(dim=0)) + _ROUNDINGS * rounding * _size(reference)
+    reference, allowed = features.cpu().double(), _allowed(features, precision)
 
     def differs(rows: Tensor) -> bool:
         again = run(*(tensor[rows.to(tensor.device)] for tensor in inputs)).cpu().double()
@@ -88,6 +91,38 @@ def check_independence(
             "batch statistics even in evaluation mode, as BatchNorm does without running statistics, or it mixes up "
             "the batch's axis. Make each row of its output depend on that row of its input alone.",
         )
+
+
+def agree(again: Tensor, features: Tensor, precision: torch.dtype) -> bool:
+    return again.shape == features.shape and _size((again - features).cpu().double()) <= _allowed(features, precision)
+
+
+def _allowed(features: Tensor, precision: torch.dtype) -> float:
+    reference = features.cpu().double()
+    # A GPU convolves float32 with the mantissa of float16, and sums in an order that follows the batch's size.
+    kinds = [precision, features.dtype, *[torch.float16] * (features.device.type != "cpu")]
+    rounding = max(2e-5, *(torch.finfo(kind).eps for kind in kinds if kind.is_floating_point))
+    return _SHARE_OF_SPREAD * _size(reference - reference.mean(dim=0)) + _ROUNDINGS * rounding * _size(reference)
+
+
+def same_but_for_rounding(stored: np.ndarray, fresh: np.ndarray, on_cpus: bool) -> bool:
+    """Whether cached rows are these, as another machine computes them. `on_cpus` says that no GPU made either.
+
+    Rounding to TF32 moves a trained ResNet-50's features by 1% of their size, and some single ones by 6% of theirs.
+    Cutting the mantissa off instead, as a GPU may, is up to four times worse.
+    """
+    if fresh.dtype == np.float64:  # drawn factors, which no device has touched
+        return bool(np.allclose(stored, fresh, rtol=1e-3, atol=1e-4))
+    old, new = (torch.from_numpy(each.astype(np.float64)) for each in (stored, fresh))
+    slack, floor = 1 if on_cpus else _GPU_SLACK, 1e-7 * (stored.dtype == np.float16)
+    difference, overall = ((old - new).abs() - floor).clamp(min=0), _allowed(new, torch.float16)
+    # Probes scale each feature by itself, so a few or small ones count too. Those near a ReLU's zero cannot be judged.
+    largest = new.abs().amax(dim=0)
+    judged = ((old != 0) & (new != 0)).all(dim=0) & (len(new) >= _FEWEST_ROWS)
+    each = torch.minimum(
+        slack * _SHARE_OF_FEATURE * largest.clamp(min=_size(new)), torch.where(judged, largest / 2, torch.inf)
+    )
+    return _size(difference) <= slack * overall and bool((difference <= each).all())
 
 
 def _size(values: Tensor) -> float:

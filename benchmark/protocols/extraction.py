@@ -3,11 +3,9 @@
 import hashlib
 import itertools
 import typing
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
-from functools import cached_property, partial
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +14,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from iebench.benchmark.cores import usable_cores
-from iebench.benchmark.errors import IebenchError, InputError
 from iebench.benchmark.progress import Stages, no_stages
 from iebench.benchmark.protocols.cache import Block, Extraction, cached
-from iebench.benchmark.protocols.encoder import Preprocessing, preprocessing_of, provenance_of
-from iebench.benchmark.protocols.encoder_check import as_features, check_independence
-from iebench.benchmark.shards.decoding import resize_and_crop
+from iebench.benchmark.protocols.encoder import Preprocessing, offers, preprocessing_of, provenance_of
+from iebench.benchmark.protocols.encoder_check import finite
+from iebench.benchmark.protocols.feeding import ahead, fetching, one_behind, pinned, sent
+from iebench.benchmark.protocols.running import Runner
 
 _IMAGES_PER_BLOCK = 16
 _DRAWN_IMAGES_PER_BLOCK = 4
-_MOST_THREADS = 16
+_OUTPUTS = ("forward", "embed", "embed_target")
 
 
 class Images(typing.Protocol):
@@ -66,6 +63,10 @@ def weights_digest(encoder: nn.Module) -> str:
     return digest.hexdigest()
 
 
+def usual_batch_size(device: torch.device) -> int:
+    return 32 if device.type == "cpu" else 256
+
+
 @dataclass(frozen=True)
 class Extractor:
     encoder: nn.Module
@@ -73,116 +74,110 @@ class Extractor:
     folder: Path
     batch_size: int
     stages: Stages = no_stages
-    _passed: set[str] = field(default_factory=set, init=False, compare=False)
+    embedded: list[Images] = field(default_factory=list, init=False, compare=False)
+    """The images whose embeddings will be wanted too. One pass over them then gives all of the encoder's outputs."""
+    _together: dict[tuple[int, int], dict[str, Block]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def weights(self) -> str:
         return weights_digest(self.encoder)
 
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self.encoder, self.device, self.batch_size == 1)
+
     def call(self, method: str, *inputs: Tensor) -> np.ndarray:
         """One of the encoder's methods on a batch: finite float32 (B, D), or an error."""
-        function = self.encoder if method == "forward" else getattr(self.encoder, method)
-        return self.checked(method, function, *inputs).float().cpu().numpy()
+        return self.checked(method, self._runner.function(method), *inputs).float().cpu().numpy()
 
     def checked(self, method: str, function: Callable[..., Any], *inputs: Tensor) -> Tensor:
         """The features that `function` gives. The first batch of each `method` is also the encoder's check."""
-        dtype = next(
-            (weight.dtype for weight in self.encoder.parameters() if weight.is_floating_point()), torch.float32
-        )
-        run = partial(self._run, method, function, dtype)
-        if method in self._passed:
-            return run(*inputs)
-        # Copies, since an encoder may write into its input, or return one buffer every time.
-        features = run(*(tensor.clone() for tensor in inputs)).clone()
-        check_independence(run, inputs, features, method, dtype)
-        # A batch of equal rows shows nothing, so the next one is checked as well.
-        if self.batch_size == 1 or any((tensor != tensor[:1]).any() for tensor in inputs):
-            self._passed.add(method)
-        return features
-
-    def _run(self, method: str, function: Callable[..., Any], dtype: torch.dtype, *inputs: Tensor) -> Tensor:
-        try:
-            with torch.no_grad():
-                output = function(*(tensor.to(self.device, dtype) for tensor in inputs))
-        except IebenchError:
-            raise
-        except torch.OutOfMemoryError as error:
-            raise IebenchError(f"{self.device} ran out of memory. Use a smaller `batch_size=`.") from error
-        except Exception as error:
-            shapes = ", ".join(str(tuple(tensor.shape)) for tensor in inputs)
-            raise InputError(
-                f"The encoder's `{method}` failed on input of shape {shapes} ({type(error).__name__}: {error}). "
-                "If it needs another image size, declare `preprocessing` or give `image_size=`."
-            ) from error
-        return as_features(output, len(inputs[0]), method).detach()
+        return finite(self._runner.checked(method, function, *inputs), method)
 
     def encode(self, views: Tensor, method: str = "forward") -> np.ndarray:
         """Features of true-RGB views (N, 3, h, w), uint8 or in 0..1."""
-        normalise = preprocessing_of(self.encoder).normalise
-        batches = (normalise(batch.to(self.device)) for batch in views.split(self.batch_size))
-        return np.concatenate([self.call(method, batch.contiguous()) for batch in batches])
+        return self._started([views], [method])()[method]
+
+    def _started(self, pieces: Sequence[Tensor], methods: Sequence[str]) -> Callable[[], Block]:
+        """Queues the work on the device. The function waits for each method's features."""
+        normalise, views = preprocessing_of(self.encoder).normalise, [sent(each, self.device) for each in pieces]
+        fetches = [
+            fetching(self._runner.outputs(methods, normalise(batch).contiguous()), self.device)
+            for batch in (views[0] if len(views) == 1 else torch.cat(views)).split(self.batch_size)
+        ]
+
+        def features() -> Block:
+            batches = [fetched() for fetched in fetches]
+            return {name: np.concatenate([finite(each[name], name).numpy() for each in batches]) for name in methods}
+
+        return features
 
     def extract(
         self, label: str, images: Images, side: int, method: str = "forward", draws: Draws | None = None
     ) -> Block:
         """`features` of each image, or `features` and `factors` of each of its draws."""
+        if draws or not any(images is each for each in self.embedded):
+            return self._extract(label, images, side, [method], draws)[method]
+        if (key := (id(images), side)) not in self._together:
+            methods = [name for name in _OUTPUTS if offers(self.encoder, name)]
+            self._together[key] = self._extract(label, images, side, methods, None)
+        return self._together[key][method]
+
+    def _extract(
+        self, label: str, images: Images, side: int, methods: Sequence[str], draws: Draws | None
+    ) -> dict[str, Block]:
         block = _DRAWN_IMAGES_PER_BLOCK if draws else _IMAGES_PER_BLOCK
         edges = np.append(np.arange(0, len(images), block), len(images))
         count, preprocessing = draws.count if draws else 1, preprocessing_of(self.encoder)
         # Drawn views are cut from the whole picture, as in pre-training.
         planes = images.planes if draws else _framed(images, preprocessing)
 
-        def prepare(number: int) -> tuple[Tensor, Tensor | None]:
+        def prepare(number: int) -> tuple[Tensor, Block]:
             batch = torch.from_numpy(np.stack([planes(at, side) for at in range(*edges[number : number + 2])]))
             if draws is None:
-                return batch[:, :3], None
+                return pinned(batch[:, :3].contiguous(), self.device), {}
             # A seed for each block, so that a resumed run draws what an unbroken one would.
             seed = int(np.random.SeedSequence([draws.seed, number]).generate_state(1)[0])
             views, factors = draws.make(batch, torch.Generator().manual_seed(seed))
-            return views.flatten(0, 1), factors.flatten(0, 1)
+            return pinned(views.flatten(0, 1), self.device), {"factors": factors.flatten(0, 1).double().numpy()}
 
-        def compute(numbers: Sequence[int]) -> Iterator[Block]:
+        def start(numbers: Sequence[int]) -> Iterator[tuple[list[tuple[Tensor, Block]], Callable[[], Block]]]:
             together = max(1, self.batch_size // (block * count))
-            prepared = _ahead(prepare, numbers, 2 * together)
+            prepared = ahead(prepare, numbers, 2 * together)
             while group := list(itertools.islice(prepared, together)):
-                features = self.encode(torch.cat([views for views, _ in group]), method)
-                pieces = np.split(features, np.cumsum([len(views) for views, _ in group])[:-1])
-                for piece, (_, factors) in zip(pieces, group, strict=True):
-                    yield {"features": piece} | ({} if factors is None else {"factors": factors.double().numpy()})
+                yield group, self._started([views for views, _ in group], methods)
 
+        def compute(numbers: Sequence[int]) -> Iterator[list[Block]]:
+            for group, wait in start(numbers) if self.device.type == "cpu" else one_behind(start(numbers)):
+                features, row = wait(), 0
+                for views, others in group:
+                    yield [{"features": features[name][row : row + len(views)], **others} for name in methods]
+                    row += len(views)
+
+        origin = provenance_of(self.encoder)
         identity = {
             "weights": self.weights,
-            "file": provenance_of(self.encoder).sha256,
+            "file": origin.sha256,
             "class": type(self.encoder).__qualname__,
-            "method": method,
             "preprocessing": asdict(preprocessing) | {"size": side},
             "images": images.identity,
             "block": block,
             "draws": draws and {**draws.identity, "count": draws.count, "seed": draws.seed},
         }
+        if any(
+            choices := [origin.arch, origin.key, origin.layer, origin.pool, getattr(self.encoder, "code_sha256", None)]
+        ):
+            identity["choices"] = choices
+        work = Extraction([identity | {"method": name} for name in methods], edges * count, compute, self.device.type)
         with self.stages(label, "images") as progress:
-            return cached(self.folder, Extraction(identity, edges * count, compute), progress)
+            return dict(zip(methods, cached(self.folder, work, progress), strict=True))
 
 
 def _framed(images: Images, preprocessing: Preprocessing) -> Callable[[int, int], NDArray[np.uint8]]:
     """`images.planes`, resized and cropped in the way that the encoder declares."""
-    crop, squash = (preprocessing.crop, preprocessing.squash) if images.photographs else (1.0, False)
-    if (preprocessing.interpolation, crop, squash) == ("bilinear", 1.0, False):
+    if not images.photographs:
+        preprocessing = replace(preprocessing, crop=1.0, squash=False)
+    plain = (preprocessing.interpolation, preprocessing.crop, preprocessing.squash) == ("bilinear", 1.0, False)
+    if plain and type(preprocessing).frame is Preprocessing.frame:
         return images.planes
-    return lambda at, side: resize_and_crop(images.image(at), side, preprocessing.interpolation, crop, squash)
-
-
-_T = typing.TypeVar("_T")
-
-
-def _ahead(prepare: Callable[[int], _T], numbers: Sequence[int], depth: int) -> Iterator[_T]:
-    """`prepare` over `numbers`, in order, on threads: decoding releases the GIL, and callers need no main guard."""
-    threads = min(usable_cores(), _MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[_T]] = deque()
-        for number in numbers:
-            pending.append(pool.submit(prepare, number))
-            if len(pending) > max(depth, threads):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    return lambda at, side: preprocessing.frame(images.image(at), side)

@@ -16,6 +16,9 @@ from torch import nn
 
 from iebench.benchmark import IebenchError, InputError, evaluate
 from iebench.benchmark.protocols import Preprocessing, cache
+from iebench.models import load_encoder
+from iebench.models.networks.backbones import ResNet
+from iebench.tools import train
 
 CHECKED = 16 + 3
 """The images of the encoder's check: its first batch again, and a few of them regrouped."""
@@ -44,9 +47,9 @@ def numbered(rows=64, on_block=lambda number: None):
     def compute(numbers):
         for number in numbers:
             on_block(number)
-            yield {"features": np.arange(8 * number, 8 * number + 8, dtype=np.float32)[:, None].repeat(3, axis=1)}
+            yield [{"features": np.arange(8 * number, 8 * number + 8, dtype=np.float32)[:, None].repeat(3, axis=1)}]
 
-    return cache.Extraction({"name": "numbered"}, np.arange(0, rows + 1, 8), compute)
+    return cache.Extraction([{"name": "numbered"}], np.arange(0, rows + 1, 8), compute)
 
 
 def test_every_image_is_encoded_once_for_all_probes_and_all_later_runs(synthetic_dataset, tmp_path):
@@ -89,15 +92,15 @@ def compute(numbers):
     for number in numbers:
         if number == 5:
             os.kill(os.getpid(), signal.SIGKILL)
-        yield {"features": np.arange(8 * number, 8 * number + 8, dtype=np.float32)[:, None].repeat(3, axis=1)}
-cache.cached(pathlib.Path(sys.argv[1]), cache.Extraction({"name": "numbered"}, np.arange(0, 65, 8), compute))
+        yield [{"features": np.arange(8 * number, 8 * number + 8, dtype=np.float32)[:, None].repeat(3, axis=1)}]
+cache.cached(pathlib.Path(sys.argv[1]), cache.Extraction([{"name": "numbered"}], np.arange(0, 65, 8), compute))
 """
 
 
 def test_a_killed_extraction_resumes_into_a_plain_hdf5_file(tmp_path):
     assert subprocess.run([sys.executable, "-c", KILLED, tmp_path], timeout=120).returncode == -9
     computed = []
-    features = cache.cached(tmp_path, numbered(on_block=computed.append))["features"]
+    features = cache.cached(tmp_path, numbered(on_block=computed.append))[0]["features"]
     assert computed == [0, 5, 6, 7] and (features == np.arange(64)[:, None]).all()
     with h5py.File(next(tmp_path.glob("*.h5"))) as file:
         assert (file["features"][:] == features).all()
@@ -108,7 +111,7 @@ def test_a_cut_file_is_extracted_again(tmp_path, kept):
     cache.cached(tmp_path, numbered())
     (path,) = tmp_path.glob("*.h5")
     path.write_bytes(path.read_bytes()[:kept])
-    assert (cache.cached(tmp_path, numbered())["features"] == np.arange(64)[:, None]).all()
+    assert (cache.cached(tmp_path, numbered())[0]["features"] == np.arange(64)[:, None]).all()
 
 
 @pytest.mark.parametrize("finished", [True, False])
@@ -124,7 +127,7 @@ def test_a_flipped_bit_in_any_block_is_never_served(tmp_path, finished):
         content = bytearray(path.read_bytes())
         content[content.index(np.full(3, row, np.float32).tobytes())] ^= 1
         path.write_bytes(content)
-        assert (cache.cached(path.parent, numbered())["features"] == np.arange(64)[:, None]).all()
+        assert (cache.cached(path.parent, numbered())[0]["features"] == np.arange(64)[:, None]).all()
 
 
 def test_a_newer_cache_is_refused(tmp_path):
@@ -151,7 +154,7 @@ def test_a_second_writer_is_refused_and_a_reader_needs_no_lock(tmp_path, monkeyp
     with open(next(tmp_path.glob("*.h5"))) as held:
         if locks_work:
             fcntl.flock(held, fcntl.LOCK_EX)  # HDF5's own locked open would now fail
-        assert cache.cached(tmp_path, numbered())["features"][63, 0] == 63
+        assert cache.cached(tmp_path, numbered())[0]["features"][63, 0] == 63
 
 
 def test_large_caches_are_stored_in_half_precision(synthetic_dataset, tmp_path, monkeypatch):
@@ -160,3 +163,79 @@ def test_large_caches_are_stored_in_half_precision(synthetic_dataset, tmp_path, 
     assert run(Oracle(), synthetic_dataset, tmp_path)["rotation_r2"] == pytest.approx(exact["rotation_r2"], abs=2e-3)
     with h5py.File(next((tmp_path / "cache").glob("*.h5"))) as file:
         assert file["features"].dtype == np.float16
+
+
+def tf32(values):
+    return ((values.contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+
+
+def test_features_from_a_gpus_arithmetic_are_kept_and_those_of_edited_code_are_not(tmp_path):
+    torch.manual_seed(0)
+    network, images = ResNet("tv", 16, 4), torch.randn(16, 3, 32, 32)
+    for _ in range(10):  # gives its normalisations statistics
+        network(images)
+
+    def served(features):
+        blocks = cache.Extraction([{}], np.array([0, 16]), lambda numbers: ([{"features": features}] for _ in numbers))
+        return cache.cached(tmp_path, blocks)[0]["features"].copy()
+
+    with torch.no_grad():
+        exact = network.eval()(images).numpy()
+        for module in network.modules():
+            if isinstance(module, nn.Conv2d):
+                module.weight.copy_(tf32(module.weight))
+                module.register_forward_pre_hook(lambda _, inputs: tf32(inputs[0]))
+        rounded = network(images).numpy()
+    exact[:, 0] = rounded[:, 0] = np.linspace(1, 2, 16) / 1e4
+    assert np.abs(exact - rounded).max() > 1e-4
+    for edited in (1.1 * exact, exact * np.float32([3] + [1] * 127)):
+        served(exact)
+        assert (served(rounded) == exact).all() and (served(edited) == edited).all()
+
+
+@pytest.mark.parametrize("method", ["equicaps", "sie"])
+def test_features_and_embeddings_come_from_one_pass(synthetic_dataset, tmp_path, method):
+    small = {"backbone_channels": 8, "backbone_blocks": 1, "head_scale": 1 / 32}
+    train(method, data=synthetic_dataset, out=tmp_path, epochs=1, batch_size=8, settings=small)
+    encoder, rows = load_encoder(tmp_path), []
+    encoder.method.backbone.conv1.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
+    together = run(encoder, synthetic_dataset, tmp_path, "top1,equivariance,equivariance-train")
+    outputs = 2 + (method == "equicaps")
+    # The first block also goes through each output by itself, for the check.
+    assert sum(rows) == 144 + (16 + CHECKED) * outputs
+    rows.clear()
+    run(encoder, synthetic_dataset, tmp_path, "top1")
+    assert sum(rows) == 32 + CHECKED
+
+    encoder.outputs = None
+    assert together == pytest.approx(run(encoder, synthetic_dataset, None, "top1,equivariance,equivariance-train"))
+
+
+def test_one_pass_fills_files_that_are_at_different_stages(tmp_path):
+    def interrupt(number):
+        if number == 5:
+            raise KeyboardInterrupt
+
+    with contextlib.suppress(KeyboardInterrupt):
+        cache.cached(tmp_path, numbered(on_block=interrupt))
+    one = numbered()
+    both = cache.Extraction(
+        [*one.identities, {}], one.edges, lambda numbers: ([a, {"b": -a["features"]}] for (a,) in one.compute(numbers))
+    )
+    first, second = cache.cached(tmp_path, both)
+    assert (first["features"] == np.arange(64)[:, None]).all() and (second["b"] == -first["features"]).all()
+
+
+def test_convolutions_run_channels_last_unless_the_encoder_cannot(synthetic_dataset):
+    class Flat(nn.Conv2d):
+        def forward(self, images):
+            layouts.append(images.is_contiguous())
+            return flatten(super().forward(images))
+
+    scores = []
+    for flatten, usual in [(lambda maps: maps.flatten(1), False), (lambda maps: maps.view(len(maps), -1), True)]:  # noqa: B007
+        torch.manual_seed(0)
+        layouts = []
+        scores.append(run(Flat(3, 4, 10, 10), synthetic_dataset, None, "colour"))
+        assert set(layouts[1:]) == {usual}
+    assert scores[0] == pytest.approx(scores[1], abs=1e-3)

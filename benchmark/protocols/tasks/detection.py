@@ -1,7 +1,7 @@
 """Transfer to detection: a Faster R-CNN head on the frozen encoder's stages, beside the same with random weights."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -19,6 +19,7 @@ from iebench.benchmark.errors import IebenchError, InputError
 from iebench.benchmark.protocols.boxes import Annotated, BoxData
 from iebench.benchmark.protocols.encoder import offers, preprocessing_of
 from iebench.benchmark.protocols.extraction import Extractor
+from iebench.benchmark.protocols.feeding import ahead, pinned, sent
 from iebench.benchmark.protocols.scores import Outcome, Score
 from iebench.benchmark.protocols.search import some_queries
 from iebench.benchmark.protocols.settings import Detector, Protocol
@@ -27,8 +28,11 @@ from iebench.benchmark.protocols.tasks.transfer import with_random_weights
 from iebench.benchmark.shards.decoding import fit
 
 _Examples = Sequence[Callable[[], Annotated]]
+_Batch = Sequence[tuple[int, bool]]
+"""Each example's position, and whether it is flipped."""
 _METRICS = {"map": "ap", "map_50": "ap50", "map_75": "ap75"}
 _POOLED_SIDE = 7
+_BATCHES_AHEAD = 2
 
 
 def stages_of(encoder: nn.Module) -> Callable[[Tensor], list[Tensor]]:
@@ -92,7 +96,7 @@ def _detector(encoder: nn.Module, side: int, classes: int, settings: Detector, d
     ).to(device)
 
 
-def _tensors(example: Annotated, bgr: bool, flip: bool, device: torch.device) -> tuple[Tensor, dict[str, Tensor]]:
+def _tensors(example: Annotated, bgr: bool, flip: bool, crowds: bool) -> dict[str, Tensor]:
     pixels, boxes = example.pixels[..., ::-1] if bgr else example.pixels, example.boxes
     if flip:
         width = pixels.shape[1]
@@ -100,13 +104,23 @@ def _tensors(example: Annotated, bgr: bool, flip: bool, device: torch.device) ->
             pixels[:, ::-1],
             np.stack([width - boxes[:, 2], boxes[:, 1], width - boxes[:, 0], boxes[:, 3]], 1),
         )
-    target: dict[str, np.ndarray] = {
-        "boxes": boxes,
-        "labels": example.labels,
-        "iscrowd": example.crowd.astype(np.int64),
-    }
-    image = torch.from_numpy(pixels.copy()).to(device).permute(2, 0, 1) / 255
-    return image, {name: torch.from_numpy(values.copy()).to(device) for name, values in target.items()}
+    kept = ~example.crowd | crowds
+    target = {"boxes": boxes[kept], "labels": example.labels[kept], "iscrowd": example.crowd[kept].astype(np.int64)}
+    return {name: torch.from_numpy(values.copy()) for name, values in {"pixels": pixels, **target}.items()}
+
+
+def _loaded(
+    examples: _Examples, batches: Iterable[_Batch], bgr: bool, crowds: bool, device: torch.device
+) -> Iterator[tuple[list[Tensor], list[dict[str, Tensor]]]]:
+    """Each batch's images and targets on the device. Later ones are decoded meanwhile."""
+
+    def prepare(batch: _Batch) -> list[dict[str, Tensor]]:
+        found = (_tensors(examples[at](), bgr, flip, crowds) for at, flip in batch)
+        return [{name: pinned(values, device) for name, values in each.items()} for each in found]
+
+    for prepared in ahead(prepare, batches, _BATCHES_AHEAD):
+        targets = [{name: sent(values, device) for name, values in each.items()} for each in prepared]
+        yield [target.pop("pixels").permute(2, 0, 1) / 255 for target in targets], targets
 
 
 def _train(
@@ -118,11 +132,10 @@ def _train(
     optimiser = torch.optim.AdamW(model.parameters(), settings.learning_rate, weight_decay=1e-4, fused=True)
     schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, [steps * 16 // 24, steps * 22 // 24])
     batches = (batch for _ in range(epochs) for batch in np.array_split(random.permutation(len(examples)), per_epoch))
+    flipped = ([(at, random.random() < 0.5) for at in batch] for batch in batches)
     with extractor.stages("Training a detector", "steps") as progress, torch.enable_grad():
-        for done, batch in enumerate(batches, start=1):
-            pairs = [_tensors(examples[at](), bgr, random.random() < 0.5, extractor.device) for at in batch]
-            targets = [{name: values[target["iscrowd"] == 0] for name, values in target.items()} for _, target in pairs]
-            loss = torch.stack(list(model([image for image, _ in pairs], targets).values())).sum()
+        for done, (images, targets) in enumerate(_loaded(examples, flipped, bgr, False, extractor.device), start=1):
+            loss = torch.stack(list(model(images, targets).values())).sum()
             if not loss.isfinite():
                 raise IebenchError("The detector diverged: the encoder's feature maps are too large. Scale them down.")
             optimiser.zero_grad()
@@ -137,9 +150,10 @@ def _train(
 def _average_precision(model: FasterRCNN, examples: _Examples, bgr: bool, device: torch.device) -> dict[str, Tensor]:
     metric = MeanAveragePrecision()
     metric.warn_on_many_detections = False
-    for start in range(0, len(examples), 16):
-        pairs = [_tensors(example(), bgr, False, device) for example in examples[start : start + 16]]
-        metric.update(model([image for image, _ in pairs]), [target for _, target in pairs])
+    places = [(at, False) for at in range(len(examples))]
+    batches = (places[start : start + 16] for start in range(0, len(places), 16))
+    for images, targets in _loaded(examples, batches, bgr, True, device):
+        metric.update(model(images), targets)
     return metric.compute()
 
 
