@@ -38,6 +38,10 @@ def evaluate_checkpoint(
     frame: Literal["object", "base"] | None = None,
     key: str | None = None,
     stem: Literal["padded-1", "padded-2", "pooled"] | None = None,
+    arch: str | None = None,
+    layer: int | None = None,
+    pool: Literal["cls", "mean"] | None = None,
+    method: str | type | None = None,
     name: str | None = None,
     seed: Whole = 0,
     cache: LocalPath | None = None,
@@ -48,7 +52,7 @@ def evaluate_checkpoint(
     """Score a frozen encoder with the published protocols. Run it again to resume.
 
     Args:
-        checkpoint: A checkpoint or safetensors file, timm:NAME, random:resnet18 or my_file.py:build.
+        checkpoint: A checkpoint or safetensors file, hf:NAME, timm:NAME, random:resnet18 or my_file.py:build.
         data: The dataset. By default the one that the checkpoint was trained on, or else data/3diebench-t.
         test_data: Fit the probes on `data=`, and score them on this dataset.
         out: The folder for results.json. By default, a new one in results/. The same run's earlier
@@ -66,6 +70,11 @@ def evaluate_checkpoint(
         frame: The translation frame of released 4 x 4 EquiCaps weights, which need it.
         key: The prefix of the network to score in a file that holds several, such as student.backbone.
         stem: What a ResNet's 3 x 3 stem is, which its weights do not show.
+        arch: The network whose weights the file holds, as timm:NAME.
+        layer: Score this block or stage, counted from 1, or from the end if it is negative.
+        pool: Score the class token, or the mean over patches or positions, in place of the network's own features.
+        method: Your own method that the checkpoint was trained with, as FILE.py:Class or, from Python, as the class.
+            That file is run. Without this, only the backbone is scored.
         name: This run's name in reports. Other weights of one name, trained alike, are averaged as seeds.
         cache: The folder for cached features. By default, cache/ under `out=`.
         device: auto, cpu, cuda, cuda:N or mps.
@@ -97,14 +106,20 @@ def evaluate_checkpoint(
         frame=frame,
         key=key,
         stem=stem,
+        arch=arch,
+        layer=layer,
+        pool=pool,
+        method=method,
     )
     provenance = provenance_of(encoder)
     if data is None and needs_dataset(named):
         data = _default_data(checkpoint, provenance.data, lineage_of(encoder).data)
     if isinstance(unknown := input_of(encoder), UnknownInput):
         raise UnknownInputError(unknown, partial(whole_call, evaluate_checkpoint, given))
+    if method is None and ".py:" in str(provenance.method) and provenance.recipe:
+        logger.warning("Only the backbone is scored. For the method's own tasks, add `method=%r`.", provenance.method)
     if out is None:
-        words = [name or provenance.method, (provenance.sha256 or "")[:8]]
+        words = [name or provenance.method, provenance.arch, provenance.key, (provenance.sha256 or "")[:8]]
         words += [*(Path(each).name for each in (data, test_data) if each), protocol, f"seed{seed}"]
         out = Path("results", re.sub(r"[^\w.]+", "-", "-".join(filter(None, words))).strip(".-"))
     with ExitStack() as stack:

@@ -1,6 +1,7 @@
 """From a checkpoint to an encoder that declares its preprocessing and abilities."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,13 @@ from iebench.benchmark.io.files import file_digest
 from iebench.benchmark.protocols.encoder import Preprocessing, Provenance
 from iebench.models.checkpoints.format import CHECKPOINT, Checkpoint
 from iebench.models.checkpoints.reading import read_checkpoint
+from iebench.models.checkpoints.sharing import computed_once
 from iebench.models.checkpoints.whereabouts import locate
 from iebench.models.config import Config, parse
 from iebench.models.methods import METHODS, Method, Setup
+from iebench.models.methods.lookup import find_method
+from iebench.models.networks.backbones import Backbone
+from iebench.models.training.code_digest import code_digest
 
 _ABILITIES = ("embed", "transform", "embed_target", "aggregate", "observations", "actions_between", "parts")
 
@@ -28,6 +33,7 @@ class MethodEncoder(nn.Module):
         self.method = method
         self.preprocessing = preprocessing
         self.provenance = provenance
+        self.code_sha256 = code_digest(type(method))
         informed = method.uses_action or hasattr(method, "transform") or hasattr(method, "aggregate")
         self.action = method.setup.action.name if informed else "none"
         for name in _ABILITIES:
@@ -39,12 +45,25 @@ class MethodEncoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.method.backbone(images)
 
+    def outputs(self, copies: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """What each named method gives for its copy of the same images, from one pass through the backbone."""
+        backbone = self.method.backbone
+        steps = [(backbone, "forward"), (backbone, "feature_map"), (self.method, "embed")]
+        with computed_once(steps, list(copies.values())) as computed:
+            found = {name: getattr(self.method, name)(copies[name]) for name in copies if name != "forward"}
+            if "forward" in copies:
+                found["forward"] = computed["feature_map"][1] if "feature_map" in computed else self(copies["forward"])
+        return found
 
-def load_checkpoint(path: str | Path, method: type[Method] | None = None) -> MethodEncoder:
+    def extra_repr(self) -> str:
+        return f"code={self.code_sha256}" if self.code_sha256 else ""
+
+
+def load_checkpoint(path: str | Path, method: str | type[Method] | None = None) -> MethodEncoder:
     """The encoder in a `checkpoint.pt` of `train`, or in its folder, on the CPU and in evaluation mode.
 
     No code that the file names is run. A method from your own file therefore gives only its backbone, unless you
-    pass its class as `method`.
+    pass its class, or `FILE.py:Class`, as `method`.
 
     Returns:
         A module from normalised images (B, 3, H, W) to features (B, D), with its `preprocessing`. It has `embed`,
@@ -58,10 +77,10 @@ def load_checkpoint(path: str | Path, method: type[Method] | None = None) -> Met
     return encoder_of(read_checkpoint(path), path, method)
 
 
-def encoder_of(content: Any, path: Path, kind: type[Method] | None = None) -> MethodEncoder:
+def encoder_of(content: Any, path: Path, given: str | type[Method] | None = None) -> MethodEncoder:
     """`load_checkpoint` for a file that has been read already."""
     checkpoint = Checkpoint.from_fields(content, path)
-    kind = kind or METHODS.get(checkpoint.method)
+    name, kind = (checkpoint.method, METHODS.get(checkpoint.method)) if given is None else find_method(given)
     state = checkpoint.model
     try:
         config = parse(Config, checkpoint.config)
@@ -76,20 +95,49 @@ def encoder_of(content: Any, path: Path, kind: type[Method] | None = None) -> Me
         provenance = _provenance(checkpoint, config, path, backbone_only=kind is None)
     except (InputError, KeyError, TypeError) as error:
         raise InputError(f"{path} does not describe a model that this iebench can build: {error}") from error
-    load_weights(method, state, path)
+    load_weights(method, state, path, None if given is None else name)
     encoder = MethodEncoder(method, preprocessing, provenance)
+    if given is not None:
+        encoder.provenance = replace(
+            provenance, notes=(*provenance.notes, *_code_notes(checkpoint, name, encoder.code_sha256))
+        )
     encoder.lineage = checkpoint.lineage  # type: ignore[assignment]
     if config.mode == "saccades":
         encoder.saccades = config.saccades  # type: ignore[assignment]
     return encoder.eval()
 
 
-def load_weights(method: Method, state: Mapping[str, Tensor], path: Path) -> None:
+def _code_notes(checkpoint: Checkpoint, name: str, code: str | None) -> list[str]:
+    if name.rpartition(":")[2] != checkpoint.method.rpartition(":")[2]:
+        return [f"It was trained as {checkpoint.method}, and is read as {name}, as given."]
+    return [f"The code of {name} has changed since it was trained."] * (checkpoint.code not in (None, code))
+
+
+def with_key(encoder: MethodEncoder, key: str | None) -> nn.Module:
+    """One of the method's backbones alone, such as its moving average."""
+    if key is None:
+        return encoder
+    origin, key = encoder.provenance, key.strip(".")
+    backbones = {name: each for name, each in encoder.method.named_modules() if isinstance(each, Backbone)}
+    if key not in backbones:
+        choices = ", ".join(f"`key={name!r}`" for name in backbones)
+        raise InputError(f"{origin.source} has no network under {key}. Choose from: {choices}.")
+    notes = (*origin.notes, f"Only {key} is scored, as given.")
+    backbones[key].provenance = replace(origin, method=f"{origin.method} ({key})", notes=notes, key=key)  # type: ignore[assignment]
+    for name in ("preprocessing", "lineage", "saccades", "action"):
+        if hasattr(encoder, name):
+            setattr(backbones[key], name, getattr(encoder, name))
+    return backbones[key]
+
+
+def load_weights(method: Method, state: Mapping[str, Tensor], path: Path, given: str | None = None) -> None:
     try:
         method.load_state_dict(state)
     except RuntimeError as error:
         faults = " ".join(str(error).split("\n", 1)[-1].split())
-        raise InputError(f"The weights in {path} do not fit the method that it names. {faults[:600]}") from None
+        raise InputError(
+            f"The weights in {path} do not fit {given or 'the method that it names'}. {faults[:600]}"
+        ) from None
 
 
 def _provenance(checkpoint: Checkpoint, config: Config, path: Path, backbone_only: bool) -> Provenance:
@@ -98,7 +146,7 @@ def _provenance(checkpoint: Checkpoint, config: Config, path: Path, backbone_onl
     notes = {
         "CapsIE is a reconstruction, not the published model.": name == "capsie",
         f"A supervised reference for one task: {settings.get('target')}.": name == "supervised",
-        f"Only the backbone of {name} is loaded: its code is not run.": backbone_only,
+        f"Only the backbone of {name} is loaded: its code is not run without `method=`.": backbone_only,
         f"Training stopped after {checkpoint.epoch} of {config.epochs} epochs.": checkpoint.epoch < config.epochs,
         f"Training began under the schedule of {lengths} epoch(s), and was extended.": bool(lengths),
     }

@@ -1,9 +1,9 @@
-"""`load_encoder`: a file, `timm:NAME`, `random:NAME` or `my_file.py:build`."""
+"""`load_encoder`: a file, `hf:NAME`, `timm:NAME`, `random:NAME` or `my_file.py:build`."""
 
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -11,15 +11,26 @@ from torch import nn
 from iebench.benchmark.errors import IebenchError, InputError, choose
 from iebench.benchmark.io.files import file_digest
 from iebench.benchmark.protocols.encoder import Provenance
-from iebench.models.checkpoints.encoder import encoder_of
-from iebench.models.checkpoints.foreign import foreign_encoder
+from iebench.models.checkpoints.encoder import encoder_of, with_key
+from iebench.models.checkpoints.foreign import architecture_encoder, foreign_encoder
 from iebench.models.checkpoints.format import CHECKPOINT, Checkpoint
+from iebench.models.checkpoints.huggingface import CONFIG, hub_encoder
 from iebench.models.checkpoints.inputs import NORMALISATIONS, declare, normalisation_named, with_input
+from iebench.models.checkpoints.readout import with_readout
 from iebench.models.checkpoints.resnets import SMALL_STEMS
 from iebench.models.checkpoints.state import SUPPORTED, read_any
+from iebench.models.checkpoints.timm_models import Architecture, pretrained
+from iebench.models.methods import Method
 from iebench.models.networks.backbones import build_backbone
 from iebench.models.networks.backbones.resnet import VARIANTS
 from iebench.models.user_code import load_attribute
+
+_PURPOSES = {
+    "key": "files that hold several networks",
+    "stem": "other projects' ResNets, read without `arch=`",
+    "arch": "other projects' files of weights",
+    "method": "checkpoints of `train()`",
+}
 
 
 def load_encoder(
@@ -32,11 +43,16 @@ def load_encoder(
     frame: str | None = None,
     key: str | None = None,
     stem: str | None = None,
+    arch: str | None = None,
+    layer: int | None = None,
+    pool: str | None = None,
+    method: str | type[Method] | None = None,
 ) -> nn.Module:
     """Open whatever can be scored as an encoder. No code that a file of weights names is run.
 
     Args:
-        source: A checkpoint or its folder, a safetensors file, `timm:NAME`, `random:resnet18` or `my_file.py:build`.
+        source: A checkpoint or its folder, a safetensors file, `hf:NAME` or a folder in that format, `timm:NAME`,
+            `random:resnet18` or `my_file.py:build`.
         seed: Initialises random networks.
         image_size: The side in pixels at which it sees images, in place of its own.
         normalise: `3diebench`, `stl10`, `imagenet`, `cifar10`, `cifar100`, `none`, or means and deviations as
@@ -45,6 +61,11 @@ def load_encoder(
         frame: `object` or `base`, the translation frame of released 4 x 4 EquiCaps weights, which need it.
         key: The prefix of the network to take from a file that holds several, such as `student.backbone`.
         stem: `padded-1`, `padded-2` or `pooled`: what a ResNet's 3 x 3 stem is, which its weights do not show.
+        arch: `timm:NAME`, the network whose weights the file holds.
+        layer: Take the features from this block or stage, counted from 1, or from the end if it is negative.
+        pool: `cls` for the class token, or `mean` for the mean over patches or positions, in place of its own way.
+        method: The `Method` subclass that a checkpoint was trained with, or `FILE.py:Class`, which runs that file.
+            Without it, a method of your own gives only its backbone.
 
     Returns:
         A module from normalised images (B, 3, H, W) to features (B, D), on the CPU and in evaluation mode. Its
@@ -61,49 +82,70 @@ def load_encoder(
         ("channel order", channel_order, ["rgb", "bgr"]),
         ("frame", frame, ["object", "base"]),
         ("stem", stem, SMALL_STEMS),
+        ("pooling", pool, ["cls", "mean"]),
     ]:
         if name is not None:
             choose(what, name, known)
     if normalise is not None:
         normalisation_named(normalise)
-    path = Path(source)
+    if layer is not None and (not isinstance(layer, int) or isinstance(layer, bool)):
+        raise InputError(f"`layer=` takes a whole number, not {layer!r}.")
+    path, text, inner = Path(source), os.fspath(source), layer is not None or pool is not None
+    choices = _Choices(key, stem, arch, method)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        if path.exists() and path.suffix.lower() != ".py":
-            encoder = _from_file(path / CHECKPOINT if path.is_dir() else path, key, stem, frame)
+        in_hub_format = path.is_dir() and (path / CONFIG).is_file() and not (path / CHECKPOINT).exists()
+        if in_hub_format or (text.startswith("hf:") and not path.exists()):
+            choices.allow(source, "key")
+            encoder = hub_encoder(text if in_hub_format else text.removeprefix("hf:"), key, image_size, not inner)
+        elif path.exists() and path.suffix.lower() != ".py":
+            encoder = _from_file(path / CHECKPOINT if path.is_dir() else path, choices, frame, image_size)
         else:
-            _refuse_choices(source, key, stem)
-            encoder = _from_name(os.fspath(source), seed, image_size)
-    given = {"image_size": image_size, "normalise": normalise, "channel_order": channel_order, "frame": frame}
-    return with_input(encoder, {name: value for name, value in given.items() if value is not None}).eval()
+            encoder = _from_name(text, choices, seed, image_size)
+        given = {"image_size": image_size, "normalise": normalise, "channel_order": channel_order, "frame": frame}
+        encoder = with_input(encoder, {name: value for name, value in given.items() if value is not None}).eval()
+        return with_readout(encoder, layer, pool).eval() if inner else encoder
 
 
-def _refuse_choices(source: object, key: str | None, stem: str | None) -> None:
-    if key is not None or stem is not None:
-        raise InputError(f"`key=` and `stem=` are for other projects' files of weights. Leave them out for {source}.")
+class _Choices(NamedTuple):
+    """The arguments that only some sources take."""
+
+    key: str | None
+    stem: str | None
+    arch: str | None
+    method: str | type[Method] | None
+
+    def allow(self, source: object, *names: str) -> None:
+        for name, value in self._asdict().items():
+            if value is not None and name not in names:
+                raise InputError(f"`{name}=` is for {_PURPOSES[name]}. Leave it out for {source}.")
 
 
-def _from_name(source: str, seed: int, size: int | None) -> nn.Module:
+def _from_name(source: str, choices: _Choices, seed: int, size: int | None) -> nn.Module:
     scheme, _, name = source.partition(":")
     if source.lower().endswith(".py"):
         raise InputError(f"Name the function in {source} that returns the network, as in {source}:build.")
-    if code := re.fullmatch(r"(.+\.py):(\w+)", source, re.IGNORECASE):
+    code = re.fullmatch(r"(.+\.py):(\w+)", source, re.IGNORECASE)
+    if not code and scheme not in ("timm", "random"):
+        raise InputError(f"There is no checkpoint file at {source}. {SUPPORTED}")
+    choices.allow(source)
+    if code:
         return _from_code(Path(code[1]), code[2])
-    if scheme == "timm":
-        return _from_timm(name, size)
-    if scheme == "random":
-        return _random(name, seed, size)
-    raise InputError(f"There is no checkpoint file at {source}. {SUPPORTED}")
+    return pretrained(name, size) if scheme == "timm" else _random(name, seed, size)
 
 
-def _from_file(path: Path, key: str | None, stem: str | None, frame: str | None) -> nn.Module:
+def _from_file(path: Path, choices: _Choices, frame: str | None, size: int | None) -> nn.Module:
     if not path.is_file():
         raise InputError(f"There is no checkpoint file at {path}. Give the file itself.")
     content = read_any(path)
-    if not (isinstance(content, dict) and Checkpoint.recognises(content)):
-        return foreign_encoder(content, path, key, stem, frame)
-    _refuse_choices(path, key, stem)
-    return encoder_of(content, path)
+    if isinstance(content, dict) and Checkpoint.recognises(content):
+        choices.allow(path, "key", "method")
+        return with_key(encoder_of(content, path, choices.method), choices.key)
+    if choices.arch is not None:
+        choices.allow(path, "key", "arch")
+        return architecture_encoder(content, path, choices.key, Architecture(choices.arch, size))
+    choices.allow(path, "key", "stem")
+    return foreign_encoder(content, path, choices.key, choices.stem, frame)
 
 
 def _from_code(path: Path, name: str) -> nn.Module:
@@ -120,24 +162,6 @@ def _from_code(path: Path, name: str) -> nn.Module:
         return encoder
     source = f"{path.name}:{name}"
     return declare(encoder, Provenance(source, source=source, sha256=file_digest(path)), None)
-
-
-def _from_timm(name: str, size: int | None) -> nn.Module:
-    import timm
-
-    if ":" not in name and not (timm.is_model(name) and timm.list_pretrained(name if "." in name else f"{name}.*")):
-        raise InputError(f"timm has no pretrained model {name!r}. timm.list_pretrained() names those that it has.")
-    try:
-        fixed = size and ":" not in name and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
-        sizing: dict[str, Any] = {"img_size": size} if fixed else {}
-        encoder = timm.create_model(name, pretrained=True, num_classes=0, **sizing)
-    except Exception as error:  # the hub's client has many kinds
-        cause = f"{type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}"
-        raise IebenchError(
-            f"timm could not load the weights of {name} ({cause}). Check the name and the network."
-        ) from error
-    source = f"timm:local-dir:{Path(name).name}" if name.startswith("local-dir:") else f"timm:{name}"
-    return declare(encoder, Provenance(source, source=source), None)
 
 
 def _random(name: str, seed: int, size: int | None) -> nn.Module:

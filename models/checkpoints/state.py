@@ -1,6 +1,7 @@
 """State dicts as people save them: found inside their wrapping, and loaded with nothing left out."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,8 +20,8 @@ State = dict[str, Tensor]
 SUPPORTED = (
     "Supported: checkpoints of `train()`; of SIE, EquiCaps, seq-JEPA, DINO, SwAV, MoCo, SimSiam, BYOL, VICReg, Barlow "
     "Twins, solo-learn and lightly; a ResNet with torchvision's keys under any prefix, in a plain, Lightning or "
-    "safetensors state dict; timm:NAME; random:resnet18; and my_file.py:build, a function that returns any other "
-    "network."
+    "safetensors state dict; any network of timm, with `arch='timm:NAME'`; hf:NAME; timm:NAME; random:resnet18; and "
+    "my_file.py:build, a function that returns any other network."
 )
 _ENTRIES = ("model", "state_dict", "model_state_dict", "model_state", "net", "network", "weights")
 _DEEPEST = 3
@@ -70,22 +71,28 @@ def read_any(path: Path) -> Any:
         raise InputError(f"{path} is not a whole safetensors file ({error}). Copy or download it again.") from None
 
 
-def weights_in(content: Any, path: Path) -> Weights:
-    """Its tensors, without what DistributedDataParallel and torch.compile add to the names."""
+def weights_in(content: Any, path: Path, key: str | None = None) -> Weights:
+    """Its tensors, without what DistributedDataParallel and torch.compile add to the names.
+
+    They are those of its usual entry, such as `state_dict`, unless `key` starts with the name of an entry.
+    """
     inner = content
     for _ in range(_DEEPEST):
         if isinstance(inner, Mapping):
             inner = next((inner[entry] for entry in _ENTRIES if isinstance(inner.get(entry), Mapping)), inner)
     state: State = {}
     tensors = list(_tensors(inner, "", _DEEPEST))
-    for key, tensor in tensors:
-        name = ".".join(part for part in key.split(".") if part not in WRAPPERS)
+    entry = (key or "").partition(".")[0]
+    if tensors and isinstance(content.get(entry), Mapping) and not any(n.startswith(f"{key}.") for n, _ in tensors):
+        tensors = list(_tensors(content, "", _DEEPEST))
+    for stored, tensor in tensors:
+        name = ".".join(part for part in stored.split(".") if part not in WRAPPERS)
         if state.setdefault(name, tensor) is not tensor and not state[name].equal(tensor):
             raise InputError(f"{path} holds two different tensors for {name}. Save one network in it.")
     if not state:
         found = f"the entries {listing(content)}" if isinstance(content, Mapping) else f"a {type(content).__name__}"
         raise InputError(f"{path} has an unknown layout. Found {found}, and no named weights. {SUPPORTED}")
-    return Weights(state, frozenset(map(str, content)), any(key.startswith("module.") for key, _ in tensors))
+    return Weights(state, frozenset(map(str, content)), any(name.startswith("module.") for name, _ in tensors))
 
 
 def _tensors(content: Any, prefix: str, depth: int) -> Iterable[tuple[str, Tensor]]:
@@ -111,6 +118,11 @@ def listing(names: Iterable[Any]) -> str:
     listed = [str(name)[:120] for name in names]
     more = f" and {len(listed) - _MOST_LISTED} more" if len(listed) > _MOST_LISTED else ""
     return (", ".join(listed[:_MOST_LISTED]) or "(none)") + more
+
+
+def one_line(error: BaseException) -> str:
+    """A library's error, for the brackets of one of ours."""
+    return textwrap.shorten(f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}", 200)
 
 
 def load_strictly(network: nn.Module, state: State, what: str, prefix: str = "") -> None:

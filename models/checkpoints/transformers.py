@@ -20,7 +20,7 @@ def build_transformer(state: State, prefix: str, path: Path, heads: Callable[[in
     if heads is None:
         raise InputError(
             f"{path} holds a vision transformer, whose weights do not show its number of heads or its pooling. Give "
-            "its project's whole checkpoint, or timm:NAME, or build it with my_file.py:build."
+            "its project's whole checkpoint, or name its network, as in `arch='timm:vit_small_patch16_224'`."
         )
     weights, unused = without_heads(under(state, prefix))
     try:
