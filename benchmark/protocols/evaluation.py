@@ -19,14 +19,14 @@ from iebench.benchmark.protocols import comparability
 from iebench.benchmark.protocols.accumulation import add_results
 from iebench.benchmark.protocols.context import Evaluation
 from iebench.benchmark.protocols.description import describe
-from iebench.benchmark.protocols.extraction import Extractor
+from iebench.benchmark.protocols.extraction import Extractor, usual_batch_size
 from iebench.benchmark.protocols.lineage import lineage_of
 from iebench.benchmark.protocols.results import Results
 from iebench.benchmark.protocols.scores import Outcome
 from iebench.benchmark.protocols.seen import is_inherent, seen_objects
 from iebench.benchmark.protocols.selection import choose_splits, open_dataset
 from iebench.benchmark.protocols.settings import Protocol, protocol_named
-from iebench.benchmark.protocols.tasks import Task, known_tasks, plan
+from iebench.benchmark.protocols.tasks import Task, equivariance, known_tasks, plan
 from iebench.benchmark.protocols.tasks.neighbours import PICTURE
 from iebench.benchmark.protocols.tasks.transfer import LabelledImages
 from iebench.benchmark.protocols.tasks.transfer import transfer as plan_transfer
@@ -91,9 +91,7 @@ def evaluate(
         if cache is None:
             temporary = partial(tempfile.TemporaryDirectory, prefix="iebench-", ignore_cleanup_errors=True)
             cache = Path(out, "cache") if out is not None else stack.enter_context(temporary())
-        extractor = Extractor(
-            encoder, place, Path(cache), batch_size or (32 if place.type == "cpu" else 256), stages_for(progress)
-        )
+        extractor = Extractor(encoder, place, Path(cache), batch_size or usual_batch_size(place), stages_for(progress))
         scorers: dict[str, Callable[[], Outcome]] = {}
         evaluation, skipped = None, dict[str, str]()
         if needs_dataset(named):
@@ -106,6 +104,7 @@ def evaluate(
             chosen, skipped = plan(
                 evaluation, named and [task for task in named if task in known], "all" in (named or [])
             )
+            extractor.embedded.extend(equivariance.embedded(evaluation, chosen))
             scorers = {task: partial(_score, known[task], evaluation) for task in chosen}
         if detection is None and "detection" in (named or []) and dataset is not None:
             detection = open_dataset(dataset).folder

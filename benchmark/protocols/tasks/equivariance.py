@@ -1,6 +1,6 @@
 """MRR, H@k and PRE: does the transformed embedding of view 0 find the view that it was sent to?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +19,13 @@ _HITS_AT = (1, 2, 5, 10)
 _SIGN_OBJECTS, _SIGN_VIEWS = 64, 16
 # Cosines this close are a tie: float32 rounding moves them less.
 _TIE = 1e-11
+
+
+def embedded(evaluation: Evaluation, tasks: Sequence[str]) -> list[Selection]:
+    """The images whose embeddings these tasks will ask for."""
+    if "equivariance-train" in tasks:
+        return [evaluation.train, evaluation.test]
+    return [evaluation.test] if "equivariance" in tasks else []
 
 
 def on_scored_split(evaluation: Evaluation) -> Outcome:
