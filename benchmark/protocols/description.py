@@ -40,6 +40,8 @@ def describe(
     notes += [UNKNOWN_LINEAGE] * (not lineage["known"])
     network = [code_of(encoder), *map(encoder.get, ["weights_sha256", "layers_sha256", "action", "observations"])]
     inputs = [asdict(preprocessing_of(extractor.encoder)), getattr(extractor.encoder, "saccades", None)]
+    # Two networks can have the same layers and weights, and yet another number of heads.
+    network += [encoder["arch"]] * bool(encoder["arch"])
     fields = dict(
         metrics={metric: score.value for metric, score in scores.items()},
         intervals={metric: score.interval for metric, score in scores.items() if score.interval},
@@ -71,7 +73,7 @@ def _describe_encoder(extractor: Extractor, evaluation: Evaluation | None) -> di
     provenance = {key: value for key, value in asdict(provenance_of(encoder)).items() if key != "notes"}
     for key in ("data", "source"):
         # Even a relative path can hold a user's name. A hub's names have slashes too, and are no paths.
-        if provenance[key] and not str(provenance[key]).startswith(("timm:", "random:")):
+        if provenance[key] and not str(provenance[key]).startswith(("hf:", "timm:", "random:")):
             provenance[key] = last_name(provenance[key])
     aggregates, preprocessing = offers(encoder, "aggregate"), preprocessing_of(encoder)
     return {

@@ -146,6 +146,7 @@ def _experiment_key(run: Results) -> list[Any]:
     """A name vouches for files that record nothing of their training. It never overrules what is recorded."""
     encoder = run["encoder"]
     recorded = [*map(encoder.get, ["recipe", "settings", "settings_sha256", "preprocessing", "action"])]
+    recorded += map(encoder.get, ["arch", "key", "layer", "pool"])
     if encoder.get("settings"):
         return [run.get("name"), training_of(run), recorded, encoder.get("method")]
     return [run.get("name") or [encoder.get("method"), _weights(run)], training_of(run), recorded]
