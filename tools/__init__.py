@@ -5,6 +5,7 @@ Each imports what it needs when it is called, so importing this package loads ne
 
 from iebench.tools.evaluation import evaluate_checkpoint
 from iebench.tools.exchange import export_dataset, import_dataset
+from iebench.tools.features import extract_features
 from iebench.tools.inspection import inspect_dataset
 from iebench.tools.miniature import run_miniature
 from iebench.tools.rendering import render_dataset
@@ -16,6 +17,7 @@ __all__ = [
     "add_saliency",
     "evaluate_checkpoint",
     "export_dataset",
+    "extract_features",
     "import_dataset",
     "inspect_dataset",
     "make_report",

@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from iebench.tools.cli.scores import describe_scores
+from iebench.tools.cli.wording import with_flags
 
 Result = Mapping[str, Any]
 
@@ -83,6 +84,11 @@ def _exported(result: Result) -> list[str]:
     return [f"{result['out']}: {counts}, listed in {', '.join(result['lists'])}"]
 
 
+def _extracted(result: Result) -> list[str]:
+    counts = f"{result['width']:,} features of {result['images']:,} images in {result['split']}"
+    return [*map(with_flags, result["encoder"]["notes"]), f"{result['out']}: {counts}"]
+
+
 def _trained(summary: Result) -> list[str]:
     if "checkpoint" not in summary:
         return [f"{name}: {value}" for name, value in summary["config"].items()]
@@ -124,6 +130,7 @@ TEXTS: dict[str, Callable[[Any], Any]] = {
     "inspect": lambda summary: _printable(_inspected(summary)),
     "train": _trained,
     "eval": describe_scores,
+    "features": _extracted,
     "report": _reported,
     "miniature": lambda result: [result["text"], f"A miniature, not the papers' benchmark. See {result['report']}"],
 }
