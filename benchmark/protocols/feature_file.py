@@ -18,14 +18,14 @@ from iebench.benchmark.progress import Stages
 from iebench.benchmark.protocols.anonymity import without_folders
 from iebench.benchmark.protocols.encoder import preprocessing_of, provenance_of
 from iebench.benchmark.protocols.extraction import Extractor, usual_batch_size
-from iebench.benchmark.protocols.selection import Selection, _whole, open_dataset
+from iebench.benchmark.protocols.selection import Selection, open_dataset, whole_split
 from iebench.benchmark.shards.samples import sample_key
 
 
 def open_split(dataset: Any, split: str) -> Selection:
     reader = open_dataset(dataset)
     reader.require(choose("split", split, reader.manifest.splits))
-    return _whole(reader, split)
+    return whole_split(reader, split)
 
 
 def write_features(
@@ -63,7 +63,7 @@ def write_features(
 
 def _side_of_evaluation(images: Selection) -> int:
     """That of the training split, so that all splits of a dataset are seen at one size."""
-    return (_whole(images.reader, "train") if "train" in images.reader.splits else images).stored_side
+    return (whole_split(images.reader, "train") if "train" in images.reader.splits else images).stored_side
 
 
 def _columns(images: Selection) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.table import Table
 
+from iebench.tools.cli.comparison import describe_comparison
 from iebench.tools.cli.scores import describe_scores
 from iebench.tools.cli.wording import with_flags
 
@@ -131,6 +132,7 @@ TEXTS: dict[str, Callable[[Any], Any]] = {
     "train": _trained,
     "eval": describe_scores,
     "features": _extracted,
+    "compare": describe_comparison,
     "report": _reported,
     "miniature": lambda result: [result["text"], f"A miniature, not the papers' benchmark. See {result['report']}"],
 }
