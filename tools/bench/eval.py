@@ -57,15 +57,15 @@ def _synthetic(folder: Path, objects: int, seed: int) -> Observations:
     latents, labels = random.uniform(low, high, (rows, len(low))), random.integers(_CLASSES, size=objects)
     edges = np.append(np.arange(0, rows, _BLOCK), rows)
 
-    def compute(numbers: Sequence[int]) -> Iterator[Block]:
+    def compute(numbers: Sequence[int]) -> Iterator[list[Block]]:
         for number in numbers:
             own = np.arange(*edges[number : number + 2])
             features = np.random.default_rng([seed, number]).random((len(own), _WIDTH), np.float32)
             features[:, : len(low)] = latents[own]
             features[np.arange(len(own)), len(low) + labels[own // SCENE_VIEWS]] += 3
-            yield {"features": features}
+            yield [{"features": features}]
 
-    features = cached(folder, Extraction({"seed": seed}, edges, compute))["features"]
+    features = cached(folder, Extraction([{"seed": seed}], edges, compute))[0]["features"]
     return Observations(features, latents, np.arange(objects + 1) * SCENE_VIEWS, labels, numbers=np.arange(objects))
 
 
