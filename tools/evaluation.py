@@ -116,7 +116,7 @@ def evaluate_checkpoint(
         data = _default_data(checkpoint, provenance.data, lineage_of(encoder).data)
     if isinstance(unknown := input_of(encoder), UnknownInput):
         raise UnknownInputError(unknown, partial(whole_call, evaluate_checkpoint, given))
-    if method is None and ".py:" in str(provenance.method) and provenance.recipe:
+    if (method, key, layer, pool) == (None,) * 4 and ".py:" in str(provenance.method) and provenance.recipe:
         logger.warning("Only the backbone is scored. For the method's own tasks, add `method=%r`.", provenance.method)
     if out is None:
         words = [name or provenance.method, provenance.arch, provenance.key, (provenance.sha256 or "")[:8]]

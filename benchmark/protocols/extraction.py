@@ -155,7 +155,7 @@ class Extractor:
                     row += len(views)
 
         origin = provenance_of(self.encoder)
-        identity = {
+        identity: dict[str, Any] = {
             "weights": self.weights,
             "file": origin.sha256,
             "class": type(self.encoder).__qualname__,
@@ -164,9 +164,8 @@ class Extractor:
             "block": block,
             "draws": draws and {**draws.identity, "count": draws.count, "seed": draws.seed},
         }
-        if any(
-            choices := [origin.arch, origin.key, origin.layer, origin.pool, getattr(self.encoder, "code_sha256", None)]
-        ):
+        choices = [origin.arch, origin.key, origin.layer, origin.pool, getattr(self.encoder, "code_sha256", None)]
+        if any(choices):
             identity["choices"] = choices
         work = Extraction([identity | {"method": name} for name in methods], edges * count, compute, self.device.type)
         with self.stages(label, "images") as progress:

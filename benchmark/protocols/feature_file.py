@@ -85,7 +85,7 @@ def _keys(images: Selection) -> list[str]:
     if all(synset for synset, _ in names.values()):
         return [sample_key(*names[index.object[row]], index.view[row]) for row in images.rows]
     # Samples from other people's shards keep their keys, which only the shards hold.
-    suffix, found = f".{reader.manifest.members[0]}", {}
+    suffix, found = f".{reader.manifest.members[0]}", dict[tuple[int, int], str]()
     for shard in np.unique(index.shard[images.rows]):
         with tarfile.open(reader.folder / reader.manifest.shards[shard].path, "r:") as archive:
             found |= {(shard, entry.offset_data): entry.name for entry in archive}

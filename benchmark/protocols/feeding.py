@@ -11,7 +11,8 @@ from torch import Tensor
 from iebench.benchmark.cores import usable_cores
 
 _MOST_THREADS = 16
-_Job, _Result = TypeVar("_Job"), TypeVar("_Result")
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
 
 
 def ahead(prepare: Callable[[_Job], _Result], jobs: Iterable[_Job], depth: int) -> Iterator[_Result]:

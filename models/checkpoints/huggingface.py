@@ -104,7 +104,7 @@ def _vision_model(name: str, title: str, key: str | None, safely: dict[str, Any]
     if key is not None and (config is whole or key != _TOWER):
         remedy = "Leave `key=` out" if config is whole else f"Its image tower is `key={_TOWER!r}`, and is the default"
         raise InputError(f"{title} has no image network under {key}. {remedy}.")
-    kind = transformers.MODEL_MAPPING.get(type(config), None)
+    kind: Any = transformers.MODEL_MAPPING.get(type(config), None)
     kind = kind[0] if isinstance(kind, tuple) else kind
     if getattr(kind, "main_input_name", None) != "pixel_values" or getattr(config, "is_encoder_decoder", False):
         raise InputError(

@@ -105,8 +105,13 @@ def _tensors(example: Annotated, bgr: bool, flip: bool, crowds: bool) -> dict[st
             np.stack([width - boxes[:, 2], boxes[:, 1], width - boxes[:, 0], boxes[:, 3]], 1),
         )
     kept = ~example.crowd | crowds
-    target = {"boxes": boxes[kept], "labels": example.labels[kept], "iscrowd": example.crowd[kept].astype(np.int64)}
-    return {name: torch.from_numpy(values.copy()) for name, values in {"pixels": pixels, **target}.items()}
+    arrays: dict[str, np.ndarray] = {
+        "pixels": pixels,
+        "boxes": boxes[kept],
+        "labels": example.labels[kept],
+        "iscrowd": example.crowd[kept].astype(np.int64),
+    }
+    return {name: torch.from_numpy(values.copy()) for name, values in arrays.items()}
 
 
 def _loaded(
