@@ -59,8 +59,9 @@ def evaluate_checkpoint(
             scores there are added to, and another run's are moved to earlier/.
         protocol: The papers' probes, or closed-form ones on a subset.
         tasks: Any of top1, rotation, translation, translation-base, colour, rotation-absolute, augmentation, saccade,
-            saccade-linear, aggregate, observations, knn, retrieval, equivariance, equivariance-train, parts, transfer
-            and detection; or all. By default, the usual ones for this dataset and encoder.
+            saccade-linear, aggregate, observations, knn, retrieval, equivariance, equivariance-train,
+            fitted-equivariance, parts, transfer and detection; or all. By default, the usual ones for this dataset
+            and encoder.
         transfer: Also probe on these image folders, or on torchvision:NAME[=ROOT], such as torchvision:CIFAR10.
         detection: Also train a detector on this COCO folder, or on a dataset with masks.
         image_size: The side in pixels at which the encoder sees images.
