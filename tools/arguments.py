@@ -75,7 +75,11 @@ def public(function: _Function) -> _Function:
     own = argument_texts(function)
     lines = [
         textwrap.fill(
-            f"{name}: {own.get(name) or _SHARED[name]}", 116, initial_indent="    ", subsequent_indent=8 * " "
+            f"{name}: {own.get(name) or _SHARED[name]}",
+            116,
+            initial_indent="    ",
+            subsequent_indent=8 * " ",
+            break_on_hyphens=False,
         )
         for name in names
     ]
