@@ -43,7 +43,8 @@ def compare(results_a: LocalPath | Sequence[LocalPath], results_b: LocalPath | S
         side.label = next(each.label for each in together if any(run is side.runs[0] for run in each.runs))
     outcomes = {run.path: _outcomes(run) for run in [*a.runs, *b.runs]}
 
-    metrics, left_out = {}, {}
+    metrics: dict[str, Any] = {}
+    left_out: dict[str, Any] = {}
     for metric in dict.fromkeys([*a.metrics, *b.metrics]):
         found = _compared(metric, a, b, outcomes)
         (left_out if isinstance(found, str) else metrics)[metric] = found

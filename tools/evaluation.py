@@ -30,6 +30,9 @@ def evaluate_checkpoint(
     out: LocalPath | None = None,
     protocol: Literal["standard", "quick"] = "standard",
     tasks: str | Sequence[str] | None = None,
+    classes: str | Sequence[str] | None = None,
+    label_fraction: Annotated[float, Field(gt=0, le=1)] | None = None,
+    tuning: bool = False,
     transfer: str | Path | Sequence[str | Path] = (),
     detection: str | Path | None = None,
     image_size: Annotated[Count, Field(le=4096)] | None = None,
@@ -58,10 +61,13 @@ def evaluate_checkpoint(
         out: The folder for results.json. By default, a new one in results/. The same run's earlier
             scores there are added to, and another run's are moved to earlier/.
         protocol: The papers' probes, or closed-form ones on a subset.
-        tasks: Any of top1, rotation, translation, translation-base, colour, rotation-absolute, augmentation, saccade,
-            saccade-linear, aggregate, observations, knn, retrieval, equivariance, equivariance-train,
-            fitted-equivariance, parts, transfer and detection; or all. By default, the usual ones for this dataset
-            and encoder.
+        tasks: Any of top1, rotation, translation, translation-base, colour, rotation-absolute, augmentation, crop,
+            jitter, blur, saccade, saccade-linear, aggregate, observations, path-integration, knn, retrieval,
+            equivariance, equivariance-train, fitted-equivariance, parts, transfer and detection; or all. By default,
+            the usual ones for this dataset and encoder.
+        classes: Fit and score on these classes alone.
+        label_fraction: Fit the probes on this share of each class's training objects, such as 0.1.
+        tuning: Score a held-out fifth of the train split, to choose settings on.
         transfer: Also probe on these image folders, or on torchvision:NAME[=ROOT], such as torchvision:CIFAR10.
         detection: Also train a detector on this COCO folder, or on a dataset with masks.
         image_size: The side in pixels at which the encoder sees images.
@@ -122,6 +128,7 @@ def evaluate_checkpoint(
     if out is None:
         words = [name or provenance.method, provenance.arch, provenance.key, (provenance.sha256 or "")[:8]]
         words += [*(Path(each).name for each in (data, test_data) if each), protocol, f"seed{seed}"]
+        words += ["classes" * bool(classes), f"labels{label_fraction}" if label_fraction else "", "tuning" * tuning]
         out = Path("results", re.sub(r"[^\w.]+", "-", "-".join(filter(None, words))).strip(".-"))
     with ExitStack() as stack:
         sets = open_transfer_sets(map(str, [transfer] if isinstance(transfer, str | Path) else transfer), stack)
@@ -131,6 +138,9 @@ def evaluate_checkpoint(
             protocol=protocol,
             tasks=named,
             test_data=test_data,
+            classes=classes,
+            label_fraction=label_fraction,
+            tuning=tuning,
             transfer=sets,
             detection=detection,
             out=out,
