@@ -62,9 +62,9 @@ def evaluate_checkpoint(
             scores there are added to, and another run's are moved to earlier/.
         protocol: The papers' probes, or closed-form ones on a subset.
         tasks: Any of top1, rotation, translation, translation-base, colour, rotation-absolute, augmentation, crop,
-            jitter, blur, saccade, saccade-linear, aggregate, observations, path-integration, knn, retrieval,
-            equivariance, equivariance-train, fitted-equivariance, parts, transfer and detection; or all. By default,
-            the usual ones for this dataset and encoder.
+            jitter, blur, crop-sequence, jitter-sequence, blur-sequence, saccade, saccade-linear, aggregate,
+            observations, path-integration, knn, retrieval, equivariance, equivariance-train, fitted-equivariance,
+            parts, transfer and detection; or all. By default, the usual ones for this dataset and encoder.
         classes: Fit and score on these classes alone.
         label_fraction: Fit the probes on this share of each class's training objects, such as 0.1.
         tuning: Score a held-out fifth of the train split, to choose settings on.
