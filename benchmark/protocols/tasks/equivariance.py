@@ -1,5 +1,6 @@
 """How well an encoder's own `transform` predicts another view's embedding."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +17,13 @@ from iebench.benchmark.protocols.scores import Integers, Outcome
 from iebench.benchmark.protocols.selection import Selection
 
 _SIGN_OBJECTS, _SIGN_VIEWS = 64, 16
+
+
+def embedded(evaluation: Evaluation, tasks: Sequence[str]) -> list[Selection]:
+    """The images whose embeddings these tasks will ask for."""
+    if "equivariance-train" in tasks:
+        return [evaluation.train, evaluation.test]
+    return [evaluation.test] if "equivariance" in tasks else []
 
 
 def on_scored_split(evaluation: Evaluation) -> Outcome:
