@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
-
 from iebench.benchmark.errors import DISK_ERRORS, IebenchError
+from iebench.benchmark.io.locks import kernel_lock
 
 
 @contextmanager
@@ -27,8 +26,8 @@ def atomic_path(path: Path, staging: Path | None = None, durable: bool = False) 
     with ExitStack() as stack:
         if staging is None:
             remove_abandoned(path)
-            with suppress(OSError, NotImplementedError):  # where nothing can be locked, nothing counts as abandoned
-                stack.enter_context(_claimed(temporary))
+            with suppress(OSError):  # where nothing can be locked, nothing counts as abandoned
+                stack.enter_context(kernel_lock(temporary.with_suffix(".lock")))
         stack.callback(temporary.unlink, missing_ok=True)
         yield temporary
         if durable:
@@ -39,24 +38,12 @@ def atomic_path(path: Path, staging: Path | None = None, durable: bool = False) 
 def remove_abandoned(path: Path) -> None:
     """Delete the temporary files of killed writers of `path`. A live writer holds its file's lock."""
     for temporary in path.parent.glob(f".{_mark_of(path)}*.tmp"):
-        with suppress(OSError, NotImplementedError), _claimed(temporary):
+        with suppress(OSError), kernel_lock(temporary.with_suffix(".lock")):
             temporary.unlink()
 
 
 def _mark_of(path: Path) -> str:
     return hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
-
-
-@contextmanager
-def _claimed(temporary: Path) -> Iterator[None]:
-    """Raises TimeoutError if another has it. The lock is a file apart: some systems bar writes to a locked one."""
-    lock = temporary.with_suffix(".lock")
-    try:
-        with FileLock(lock, timeout=0):
-            yield
-    finally:
-        if not temporary.exists():
-            lock.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, content: bytes | str, staging: Path | None = None, durable: bool = False) -> None:

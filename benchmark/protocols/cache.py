@@ -55,7 +55,7 @@ def cached(folder: Path, extraction: Extraction, progress: Progress = no_progres
         return stored[0]
     folder.mkdir(parents=True, exist_ok=True)
     busy = f"Another process is writing {path}. Wait for it, or use another cache folder."
-    with exclusive(path.with_suffix(".lock"), busy, essential=True):
+    with exclusive(path.with_suffix(".lock"), busy):
         stored = _open(path, extraction, first)
         if stored is None:
             if path.exists():

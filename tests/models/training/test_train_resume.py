@@ -10,8 +10,8 @@ import time
 
 import pytest
 import torch
-from filelock import FileLock
 
+from iebench.benchmark.io.locks import exclusive
 from iebench.models.methods import METHODS
 
 
@@ -109,7 +109,7 @@ def test_a_finished_run_is_left_alone_but_can_be_extended(train, tmp_path):
     assert "epochs was 2, not 1" in train("simclr", epochs=1, expect=2).err
     assert "holds a run of simclr" in train("vicreg", epochs=2, expect=2).err
     assert "another dataset" in train("simclr", "unmoved", epochs=2, expect=2).err
-    with FileLock(tmp_path / "run" / ".train.lock"):
+    with exclusive(tmp_path / "run" / ".train.lock"):
         assert "Another iebench train" in train("simclr", epochs=3, expect=1).err
     assert path.read_bytes() == before
 
