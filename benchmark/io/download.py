@@ -1,5 +1,6 @@
 """Download one file: resumable, checksummed, and under its final name only once whole."""
 
+import errno
 import http.client
 import logging
 import os
@@ -8,7 +9,7 @@ import time
 import urllib.request
 from pathlib import Path
 
-from iebench.benchmark.errors import IebenchError, InputError
+from iebench.benchmark.errors import DISK_ERRORS, IebenchError, InputError
 from iebench.benchmark.io.files import file_digest
 from iebench.benchmark.io.locks import exclusive
 from iebench.benchmark.io.web import Failure, without_secrets
@@ -17,6 +18,7 @@ from iebench.benchmark.progress import Progress, no_progress
 logger = logging.getLogger(__name__)
 
 _BLOCK = 1 << 20
+_MOST_SILENCES = 3
 
 
 class DownloadError(IebenchError):
@@ -31,12 +33,13 @@ def download(
     md5: str | None = None,
     progress: Progress = no_progress,
     timeout: float = 30.0,
-    attempts: int = 3,
+    attempts: int = 10,
 ) -> Path:
     """Fetch `url` to `destination`, unless it is there already. `progress` counts bytes.
 
     A silence of `timeout` seconds ends an attempt, and `attempts` in a row that bring nothing new end the download.
-    What arrived is kept as `<name>.part`, from where the next call goes on.
+    The pauses between them double, and add up to about a minute unless the server asks for more. Three silences end it
+    too. What arrived is kept as `<name>.part`, from where the next call goes on.
     """
     if not url.lower().startswith(("http://", "https://")):
         raise InputError(f"Cannot download {without_secrets(url)}: only http and https addresses are supported.")
@@ -88,23 +91,29 @@ class _PartialFile:
 
 
 def _fetch_with_retries(url: str, part: _PartialFile, progress: Progress, timeout: float, attempts: int) -> None:
-    failures, furthest = 0, part.size()
+    failures, silences, furthest = 0, 0, part.size()
     while True:
+        began = time.monotonic()
         try:
             return _fetch(url, part, progress, timeout)
         except (OSError, ValueError, http.client.HTTPException) as error:
+            if getattr(error, "errno", None) in (*DISK_ERRORS, errno.EACCES):  # this machine's fault: no wait mends it
+                raise
             failure = Failure.of(error)
         if failure.status == 416:  # the server has no such range: what we hold is of no use
             part.discard()
-        failures = 0 if part.size() > furthest else failures + 1
-        furthest = max(furthest, part.size())
-        if failures >= attempts or not failure.may_pass:
+        if part.size() > furthest:
+            failures, silences, furthest = 0, 0, part.size()
+        else:
+            failures, silences = failures + 1, silences + (time.monotonic() - began >= timeout)
+        if failures >= attempts or silences >= _MOST_SILENCES or not failure.may_pass:
             raise DownloadError(
                 f"Could not download {without_secrets(url)}: {failure}. "
                 f"Try again, or fetch the file by other means and save it as {part.destination}."
             )
-        logger.info("Download of %s was interrupted (%s); trying again.", without_secrets(url), failure)
-        time.sleep(failure.pause(failures + 1))
+        pause = failure.pause(failures)
+        logger.info("Download of %s failed (%s); trying again in %.1f s.", without_secrets(url), failure, pause)
+        time.sleep(pause)
 
 
 def _fetch(url: str, part: _PartialFile, progress: Progress, timeout: float) -> None:

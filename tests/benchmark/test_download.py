@@ -1,5 +1,7 @@
+import errno
 import hashlib
 import random
+import time
 
 import pytest
 from loopback import serving
@@ -65,3 +67,32 @@ def test_wrong_bytes_never_get_the_name(site, tmp_path):
             download(f"{server.url}/file", tmp_path / "file", sha256=SHA256)
     assert len(server.requests) == 2
     assert (tmp_path / "file").read_bytes() == b"the user's own"
+
+
+def test_a_server_that_is_down_gets_about_a_minute(site, tmp_path, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    with serving(site, lambda request: 503 if sum(pauses) < 40 else None) as server:
+        assert download(f"{server.url}/file", tmp_path / "file").read_bytes() == CONTENT
+        pauses.clear()
+        server.fault = lambda request: "hang up"
+        with pytest.raises(DownloadError, match="save it as"):
+            download(f"{server.url}/file", tmp_path / "again")
+    assert 45 < sum(pauses) < 90 and pauses == sorted(pauses) and pauses[0] < 1
+
+
+def test_a_silent_server_gets_three_tries(site, tmp_path, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    with serving(site, lambda request: "stall", drop_after=0) as server, pytest.raises(DownloadError):
+        download(f"{server.url}/file", tmp_path / "file", timeout=0.1)
+    assert len(pauses) == 2
+
+
+def test_a_full_disk_is_not_waited_out(site, tmp_path):
+    def full(done, total):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with serving(site) as server, pytest.raises(OSError, match="No space"):
+        download(f"{server.url}/file", tmp_path / "file", progress=full)
+    assert len(server.requests) == 1
