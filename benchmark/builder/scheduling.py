@@ -35,20 +35,30 @@ def work_through(
     maker: ShardMaker, assignments: Sequence[Assignment], workers: int, advance: Callable[[int], None] | None = None
 ) -> None:
     """Do what is missing of `assignments`, and assemble each shard whose parts are then all there."""
+    with closing(WorkerPool(maker, workers) if workers else InlinePool(maker)) as pool:
+        work_in(pool, maker, assignments, advance)
+
+
+def work_in(
+    pool: WorkerPool | InlinePool,
+    maker: ShardMaker,
+    assignments: Sequence[Assignment],
+    advance: Callable[[int], None] | None = None,
+) -> None:
+    """The same, with workers that the caller keeps for its next assignments."""
     if not maker.workspace.staging.is_dir():
         raise IebenchError(f"{maker.workspace.out} is not being built, or this node does not see that folder.")
     schedule = _Schedule(maker, assignments)
-    with closing(WorkerPool(maker, workers) if workers else InlinePool(maker)) as pool:
-        while schedule.waiting or pool.is_busy():
-            while schedule.waiting and pool.has_room():
-                pool.submit(schedule.waiting.popleft())
-            for step, outcome in pool.wait():
-                remarks = schedule.after_loss(step, outcome) if isinstance(outcome, Lost) else outcome
-                if remarks is not None and isinstance(step, Chunk):
-                    _tell(remarks, maker.strict)
-                    schedule.after_chunk(step, skipped=isinstance(outcome, Lost))
-                    if advance:
-                        advance(step.views)
+    while schedule.waiting or pool.is_busy():
+        while schedule.waiting and pool.has_room():
+            pool.submit(schedule.waiting.popleft())
+        for step, outcome in pool.wait():
+            remarks = schedule.after_loss(step, outcome) if isinstance(outcome, Lost) else outcome
+            if remarks is not None and isinstance(step, Chunk):
+                _tell(remarks, maker.strict)
+                schedule.after_chunk(step, skipped=isinstance(outcome, Lost))
+                if advance:
+                    advance(step.views)
 
 
 def _tell(remarks: Remarks, strict: bool) -> None:
