@@ -48,7 +48,7 @@ def render_dataset(
     workers: Workers | None = None,
     executor: Executor = "local",
     ray_address: str | None = None,
-    slurm: Mapping[str, str | int] | None = None,
+    slurm: Mapping[str, str | int | bool] | None = None,
     progress: bool | Stages = False,
 ) -> dict[str, Any]:
     """Render views of 3D objects into webdataset shards. Run it again to resume, repair or update.

@@ -45,7 +45,7 @@ def add_saliency(
     workers: Workers | None = None,
     executor: Executor = "local",
     ray_address: str | None = None,
-    slurm: Mapping[str, str | int] | None = None,
+    slurm: Mapping[str, str | int | bool] | None = None,
     progress: bool | Stages = False,
 ) -> dict[str, Any]:
     """Store each image with its saliency map as a fourth channel. Run it again to resume or repair.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from iebench.benchmark.builder.sbatch import checked_options
 from iebench.benchmark.errors import InputError, choose
 
 
@@ -23,7 +24,7 @@ class Execution:
         choose("executor", self.executor, ["local", "ray", "slurm"])
         if self.strict and self.allow_failures:
             raise InputError("`strict=True` and `allow_failures=True` contradict each other. Leave one out.")
-        object.__setattr__(self, "slurm", {key: str(value) for key, value in self.slurm.items()})
+        object.__setattr__(self, "slurm", checked_options(self.slurm))
         for name, given, executor in [("ray_address", self.ray_address, "ray"), ("slurm", self.slurm, "slurm")]:
             if given and self.executor != executor:
                 raise InputError(f"`{name}=` has no effect without `executor={executor!r}`. Add that, or leave it out.")

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from iebench.benchmark.builder import Execution, build
 from iebench.benchmark.builder.clusters.ray_cluster import QUIET_NODE, quiet_environment
 from iebench.benchmark.errors import InputError
 
-TESTS = str(Path(__file__).parents[1])
+IMPORTS = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -52,7 +53,7 @@ def contacts(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(RECORDER)
     (file := tmp_path / "contacts").touch()
     monkeypatch.setenv("CONTACTS", str(file))
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), TESTS]))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), IMPORTS]))
     monkeypatch.setenv("no_proxy", "*")
     yield file
     assert file.read_text() == ""
@@ -86,6 +87,7 @@ def test_a_private_ray_cluster_contacts_nothing_and_leaves_the_home_alone(
     addresses = {each.laddr.ip for each in psutil.net_connections() if each.pid in cluster}
     assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert driver.wait(240) == 0
+    assert len({pid for _, pid in read_journal(journal)}) <= 2  # two workers made all of the six or more assignments
     assert "dashboard.py" in Path(f"{contacts}.watched").read_text()  # the process that would ask
     assert files_of(tmp_path / "out") == files_of(synthetic_dataset) and not any(home.iterdir())
 
@@ -171,21 +173,62 @@ def test_a_slurm_array_carries_the_settings_and_is_safe_under_requeueing(tmp_pat
         (tmp_path / name).write_text(script)
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setenv("PYTHONPATH", TESTS)
+    monkeypatch.setenv("PYTHONPATH", IMPORTS)
     monkeypatch.setenv("JOURNAL", str(tmp_path / "journal"))
     settings = {"partition": "cpu", "account": "lab", "time": "1-02:30", "memory": "8GB", "jobs": "2"}
+    settings |= {"gpus": "a100:2", "exclusive": True, "job_name": "mine", "comment": "two words", "hold": "false"}
     producer = FaultyProducer(journal=str(tmp_path / "journal"), delay=0.05)
     build(synthetic_plan(), producer, tmp_path / "out", Execution(1, "slurm", slurm=settings))
     options = ["partition=cpu", "account=lab", "time=1590", "mem=8G", "cpus-per-task=1", "array=0-1%2"]
-    assert {f"#SBATCH --{option}" for option in options} <= set((tmp_path / "script").read_text().splitlines())
+    options += ["requeue", "gpus-per-node=a100:2", "exclusive", "job-name=mine", "comment='two words'"]
+    script = (tmp_path / "script").read_text()
+    assert {f"#SBATCH --{option}" for option in options} <= set(script.splitlines())
+    assert script.count("--job-name") == 1 and "--hold" not in script and script.count("--cpus-per-task=1") == 2
     assert len(read_journal(tmp_path / "journal")) <= 24 + 1
     assert files_of(tmp_path / "out") == files_of(synthetic_dataset)
 
 
-@pytest.mark.parametrize("settings", [{"partiton": "cpu"}, {"time": "soon"}, {"account": "a\nrm -r ~"}])
-def test_wrong_slurm_settings_are_refused(tmp_path, settings):
-    with pytest.raises(InputError, match="`slurm=`?"):
-        build(synthetic_plan(), FaultyProducer(), tmp_path, Execution(1, "slurm", slurm=settings))
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"time": "soon"},
+        {"account": "a\nb"},
+        {"p": "cpu"},
+        {"gpus": "a100"},
+        {"array": "0-9"},
+        {"out": "log"},
+        {"cpus_per_task": 4},
+        {"mem": "1G", "memory": "2G"},
+        {"gpus": 1, "gres": "gpu:2"},
+    ],
+)
+def test_wrong_slurm_settings_are_refused_before_any_work(settings):
+    with pytest.raises(InputError, match="`slurm="):
+        Execution(1, "slurm", slurm=settings)
+
+
+def test_other_options_replace_the_defaults_and_sbatch_judges_them(tmp_path, monkeypatch):
+    pytest.importorskip("submitit")
+    for name in ["sbatch", "srun"]:
+        (tmp_path / name).write_text(f'#!/bin/sh\ncp "$1" {tmp_path}/script\necho unrecognized option >&2\nexit 1')
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    producer = FaultyProducer()
+    producer.gpus = 1
+    settings = {"partiton": "cpu", "mem-per-cpu": "1G", "gres": "tmp:10G,gpu:v100:3", "requeue": False}
+    with pytest.raises(InputError, match="Slurm refused the jobs: .*unrecognized option"):
+        build(synthetic_plan(), producer, tmp_path / "out", Execution(None, "slurm", slurm=settings))
+    options = set(re.findall(r"#SBATCH --(.*)", (tmp_path / "script").read_text()))
+    assert {"partiton=cpu", "mem-per-cpu=1G", "gres=tmp:10G,gpu:v100:3", "no-requeue", "cpus-per-task=3"} <= options
+    assert not {option.partition("=")[0] for option in options} & {"mem", "gpus-per-node", "requeue"}
+
+
+@pytest.mark.parametrize("settings", [{"gpus": "a100:2"}, {"gres": "gpu:a100"}, {"gpus_per_node": 2}])
+def test_deepgaze_uses_the_gpus_however_they_were_asked_for(settings):
+    from iebench.models.saliency.workers import place_workers
+
+    device, execution = place_workers("auto", Execution(None, "slurm", slurm={**settings, "mem-per-gpu": "8G"}))
+    assert device == "cuda" and "memory" not in execution.slurm
 
 
 @pytest.mark.slow
@@ -193,7 +236,7 @@ def test_wrong_slurm_settings_are_refused(tmp_path, settings):
 def test_a_real_slurm_with_a_requeued_job(tmp_path, monkeypatch, synthetic_dataset):
     import psutil
 
-    monkeypatch.setenv("PYTHONPATH", TESTS)
+    monkeypatch.setenv("PYTHONPATH", IMPORTS)
     journal = tmp_path / "journal"
     driver = subprocess.Popen(build_command(tmp_path / "out", journal, "", "slurm", delay=1))
     wait_until(lambda: len(read_journal(journal)) >= 3)

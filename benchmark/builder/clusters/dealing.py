@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Protocol
 
 from iebench.benchmark.builder.chunks import PlannedShard
 from iebench.benchmark.builder.maker import ShardMaker
-from iebench.benchmark.builder.scheduling import Assignment, work_through
+from iebench.benchmark.builder.scheduling import Assignment
 from iebench.benchmark.builder.workspace import Workspace
 from iebench.benchmark.errors import IebenchError
 from iebench.benchmark.progress import Progress
@@ -19,19 +19,19 @@ class Cluster(Protocol):
         """How many assignments can run at once."""
 
     def submit(self, maker: ShardMaker, assignments: Sequence[Assignment]) -> None:
-        """Have `run_on_node` called for every assignment, at least once."""
+        """Have every assignment worked through, at least once."""
 
-    def is_running(self) -> bool:
-        """Raises the error that an assignment ended with."""
+    def is_running_after(self, seconds: float) -> bool:
+        """Tend the work for so long. Raises the error that an assignment ended with."""
 
     def close(self) -> None:
         """Cancel whatever still runs."""
 
 
-def run_on_node(maker: ShardMaker, assignments: Sequence[Assignment], workers: int) -> IebenchError | OSError | None:
+def error_of(work: Callable[..., None], *arguments: object) -> IebenchError | OSError | None:
     """The error is returned, so that the scheduler neither retries it nor wraps it in a traceback."""
     try:
-        work_through(maker, assignments, workers)
+        work(*arguments)
     except (IebenchError, OSError) as error:
         return error
     return None
@@ -41,11 +41,12 @@ def see_through(cluster: Cluster, maker: ShardMaker, shards: Sequence[PlannedSha
     workspace, total = maker.workspace, sum(shard.views for shard in shards)
     with closing(cluster):
         cluster.submit(maker, _deal(workspace, shards, cluster.slots()))
-        while cluster.is_running():
+        pause = 0.0
+        while cluster.is_running_after(pause):
             started = time.monotonic()
             progress(total - workspace.missing_views(shards), total)
             # Listing a large build is not free on a shared file system.
-            time.sleep(max(0.5, 20 * (time.monotonic() - started)))
+            pause = max(0.5, 20 * (time.monotonic() - started))
     if missing := workspace.missing_views(shards):
         raise IebenchError(
             f"The cluster's jobs ended with {missing:,} views not made. Finished work is kept: run the build again."

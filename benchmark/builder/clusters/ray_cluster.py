@@ -1,10 +1,12 @@
-"""Assignments as Ray tasks, one core each, on the user's cluster or on a private one that contacts nothing."""
+"""Assignments for Ray actors, one core each, on the user's cluster or on a private one that contacts nothing."""
 
 import logging
 import os
 import site
 import socket
 import tempfile
+import time
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -12,16 +14,19 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from iebench.benchmark.builder.chunks import PlannedShard
-from iebench.benchmark.builder.clusters.dealing import run_on_node, see_through
+from iebench.benchmark.builder.clusters.dealing import error_of, see_through
 from iebench.benchmark.builder.execution import Execution
 from iebench.benchmark.builder.maker import ShardMaker
-from iebench.benchmark.builder.scheduling import Assignment
+from iebench.benchmark.builder.pool import WorkerPool
+from iebench.benchmark.builder.scheduling import Assignment, work_in
 from iebench.benchmark.cores import usable_cores
 from iebench.benchmark.errors import IebenchError, InputError, require_extra
 from iebench.benchmark.io.processes import call_in_children
 from iebench.benchmark.progress import Progress
 
-_RETRIES_AFTER_A_LOST_NODE = 10
+log = logging.getLogger(__name__)
+
+_LOSSES_FOR_EACH_SLOT = 10
 _HOMES = ("HOME", "USERPROFILE")
 
 QUIET_NODE = {"include_dashboard": False, "resources": {"TPU": 0}}
@@ -66,17 +71,30 @@ def _drive(
     see_through(_RayCluster(execution, maker.producer.gpus, restored), maker, shards, progress)
 
 
-def _run_task(restored: dict[str, str], maker: ShardMaker, assignment: Assignment) -> Exception | None:
-    os.environ.update(restored)  # so that workers find the user's cache
-    return run_on_node(maker, [assignment], 1)
+class _Actor:
+    """Keeps one worker from each assignment to the next, so that a model or an engine is loaded once."""
+
+    def __init__(self, restored: dict[str, str], maker: ShardMaker) -> None:
+        os.environ.update(restored)  # so that workers find the user's cache
+        self._maker, self._pool = maker, WorkerPool(maker, 1)
+
+    def work(self, assignments: Sequence[Assignment]) -> Exception | None:
+        return error_of(work_in, self._pool, self._maker, assignments)
+
+    def close(self) -> None:
+        self._pool.close()
 
 
 class _RayCluster:
+    """An actor's first call has no assignment. So work never waits on an actor for which the cluster has no room."""
+
     def __init__(self, execution: Execution, gpus: int, restored: dict[str, str]) -> None:
         import ray
 
         self._ray, self._gpus, self._restored = ray, gpus, restored
-        self._running: list[Any] = []
+        self._waiting: deque[Assignment] = deque()
+        self._calls: dict[Any, tuple[Any, list[Assignment]]] = {}
+        self._losses = 0
         address = execution.ray_address
         settings: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
         if address is None:
@@ -86,27 +104,58 @@ class _RayCluster:
             ray.init(address or "local", **settings)
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise IebenchError(f"Ray did not start at {address or 'this machine'}: {error}") from None
+        if gpus and not ray.cluster_resources().get("GPU"):
+            log.warning("The Ray cluster has no GPU, so the build waits for one. Or give `device='cpu'`.")
 
     def slots(self) -> int:
         return max(1, int(self._ray.cluster_resources().get("GPU" if self._gpus else "CPU", 1)))
 
     def submit(self, maker: ShardMaker, assignments: Sequence[Assignment]) -> None:
-        options: dict[str, Any] = {"num_cpus": 1, "num_gpus": self._gpus, "max_retries": _RETRIES_AFTER_A_LOST_NODE}
-        remote, shared = self._ray.remote(**options)(_run_task), self._ray.put(maker)
-        self._running = [remote.remote(self._restored, shared, assignment) for assignment in assignments]
+        kind = self._ray.remote(num_cpus=1, num_gpus=self._gpus)(_Actor)
+        self._new_actor = partial(kind.remote, self._restored, self._ray.put(maker))
+        self._waiting.extend(assignments)
 
-    def is_running(self) -> bool:
-        ended, self._running = self._ray.wait(self._running, num_returns=len(self._running), timeout=0.1)
+    def is_running_after(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        self._staff()
+        while self._calls and (left := deadline - time.monotonic()) > 0:
+            for call in self._ray.wait(list(self._calls), timeout=left)[0]:
+                self._collect(call)
+                self._staff()
+        return bool(self._calls)
+
+    def _staff(self) -> None:
+        """Ask for more actors than fit, so that a cluster may grow, but for none that would find nothing to do."""
+        starting = [call for call, (_, given) in self._calls.items() if not given]
+        for call in starting[len(self._waiting) :]:
+            self._ray.kill(self._calls.pop(call)[0])
+        for _ in range(min(len(self._waiting) - len(starting), 2 * self.slots() - len(self._calls))):
+            self._give(self._new_actor(), [])
+
+    def _give(self, actor: Any, assignments: list[Assignment]) -> None:
+        self._calls[actor.work.remote(assignments)] = actor, assignments
+
+    def _collect(self, call: Any) -> None:
+        actor, given = self._calls.pop(call)
         try:
-            errors = self._ray.get(ended)
+            found = self._ray.get(call)
         except self._ray.exceptions.RayError as error:
-            raise IebenchError(
-                f"A Ray task failed: {str(error).strip().splitlines()[-1]} Every node needs this version of iebench, "
-                "and the source and `out=` at the same paths. Finished work is kept."
-            ) from None
-        for found in filter(None, errors):
+            self._losses += 1
+            is_ours = isinstance(error, self._ray.exceptions.RayTaskError) or getattr(error, "actor_init_failed", False)
+            if is_ours or self._losses > _LOSSES_FOR_EACH_SLOT * self.slots():
+                raise IebenchError(
+                    f"A Ray worker failed: {str(error).strip().splitlines()[-1]} Every node needs this version of "
+                    "iebench, and the source and `out=` at the same paths. Finished work is kept."
+                ) from None
+            self._waiting.extendleft(given)
+            self._ray.kill(actor)
+            return
+        if found:
             raise found
-        return bool(self._running)
+        if self._waiting:
+            self._give(actor, [self._waiting.popleft()])
+        else:
+            actor.close.remote()  # after which Ray ends it, since nothing refers to it
 
     def close(self) -> None:
         self._ray.shutdown()

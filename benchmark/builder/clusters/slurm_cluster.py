@@ -1,8 +1,6 @@
 """Assignments as one Slurm job array, through submitit."""
 
 import logging
-import math
-import re
 import shutil
 import subprocess
 import time
@@ -10,52 +8,24 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from iebench.benchmark.builder.clusters.dealing import run_on_node
+from iebench.benchmark.builder.clusters.dealing import error_of
 from iebench.benchmark.builder.maker import ShardMaker
-from iebench.benchmark.builder.scheduling import Assignment
-from iebench.benchmark.errors import InputError, MissingDependencyError, choose, require_extra
+from iebench.benchmark.builder.sbatch import gpus_asked, minutes_of, sets_memory
+from iebench.benchmark.builder.scheduling import Assignment, work_through
+from iebench.benchmark.errors import InputError, MissingDependencyError, require_extra
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_CORES, _DEFAULT_JOBS, _DEFAULT_TIME = 4, 32, "4:00:00"
 _REQUEUES_AFTER_A_TIMEOUT = 20
 _SECONDS_BETWEEN_QUEUE_CHECKS = 15
-# Values go into the job's script, so each has a strict form.
-_NAME = r"[\w.,@+-]+"
-_FORMS = {
-    "partition": (_NAME, "a name"),
-    "account": (_NAME, "a name"),
-    "qos": (_NAME, "a name"),
-    "constraint": (r"[\w.,&|*\[\]()+-]+", "a list of features"),
-    "time": (r"(\d+-)?\d+(:\d+){0,2}", "minutes, H:MM:SS or D-HH:MM:SS"),
-    "memory": (r"(?i)\d+([KMGT]B?)?", "such as 8G"),
-    "gpus": (r"\d+", "a number"),
-    "jobs": (r"[1-9]\d{0,2}", "a number from 1 to 999"),
-}
-
-
-def checked_settings(given: Mapping[str, str]) -> dict[str, str]:
-    settings = {"memory" if key == "mem" else key: value for key, value in given.items()}
-    for key, value in settings.items():
-        pattern, form = _FORMS[choose("key of `slurm=`", key, _FORMS)]
-        if not re.fullmatch(pattern, value):
-            raise InputError(f"`slurm={ {key: value} }` is not understood. Give {form}.")
-    return settings
-
-
-def _minutes(text: str) -> int:
-    """Slurm's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
-    days, _, clock = text.rpartition("-")
-    parts = [int(part) for part in clock.split(":")]
-    units = [60, 1, 1 / 60] if days or len(parts) == 3 else [1, 1 / 60]
-    return math.ceil(int(days or 0) * 24 * 60 + sum(part * unit for part, unit in zip(parts, units, strict=False)))
 
 
 class _Share:
     """One job's assignments. Their state is on disk, so a requeued job simply runs them again."""
 
     def __call__(self, maker: ShardMaker, assignments: Sequence[Assignment], workers: int) -> Exception | None:
-        return run_on_node(maker, assignments, workers)
+        return error_of(work_through, maker, assignments, workers)
 
     def checkpoint(self, *arguments: Any) -> Any:
         """Its presence makes submitit requeue a job that is pre-empted or runs out of time."""
@@ -66,9 +36,10 @@ class _Share:
 
 class SlurmCluster:
     def __init__(self, settings: Mapping[str, str], workers: int | None, gpus: int) -> None:
-        self._settings = checked_settings(settings)
-        self._gpus = int(self._settings.get("gpus", gpus))
-        self._workers = workers or (max(1, self._gpus) if gpus else _DEFAULT_CORES)
+        self._settings = dict(settings)
+        if gpus_asked(settings) is None:
+            self._settings["gpus"] = str(gpus)
+        self._workers = workers or (gpus_asked(self._settings) or 1 if gpus else _DEFAULT_CORES)
         self._running: list[Any] = []
         self._lost: list[Any] = []
         self._last_queue_check = time.monotonic()
@@ -83,21 +54,20 @@ class SlurmCluster:
         return int(self._settings.get("jobs", _DEFAULT_JOBS))
 
     def submit(self, maker: ShardMaker, assignments: Sequence[Assignment]) -> None:
-        settings, count = self._settings, min(self.slots(), len(assignments))
+        count = min(self.slots(), len(assignments))
         # submitit passes jobs as pickles, so they get a new folder that only this user can write to.
         self._logs = maker.workspace.folder / f"slurm-{uuid.uuid4().hex[:8]}"
         self._logs.mkdir(mode=0o700)
         executor = self._submitit.SlurmExecutor(self._logs, max_num_timeout=_REQUEUES_AFTER_A_TIMEOUT)
-        minutes = _minutes(settings.get("time", _DEFAULT_TIME))
+        minutes = minutes_of(self._settings.get("time", _DEFAULT_TIME))
         executor.update_parameters(
             job_name="iebench",
             time=minutes,
             signal_delay_s=min(90, 15 * minutes),
             cpus_per_task=self._workers,
-            mem=settings.get("memory", f"{2 * self._workers}G").upper().removesuffix("B"),
             array_parallelism=count,
-            **{key: settings[key] for key in ["partition", "account", "qos", "constraint"] if key in settings},
-            **({"gpus_per_node": self._gpus} if self._gpus else {}),
+            additional_parameters=self._options(),
+            srun_args=[f"--cpus-per-task={self._workers}"],  # the srun of some releases does not inherit it
         )
         shares = [assignments[number::count] for number in range(count)]
         try:
@@ -110,7 +80,25 @@ class SlurmCluster:
             "Submitted %d Slurm jobs, from %s on. Their logs are in %s.", count, self._running[0].job_id, self._logs
         )
 
-    def is_running(self) -> bool:
+    def _options(self) -> dict[str, str | bool]:
+        """In submitit's spelling, so that they replace its own."""
+        options = {"requeue": "true", **self._settings}
+        if not sets_memory(options):
+            options["memory"] = f"{2 * self._workers}G"
+        if memory := options.pop("memory", None):
+            options["mem"] = memory.upper().removesuffix("B")
+        if (gpus := options.pop("gpus", "0")) != "0":
+            options["gpus-per-node"] = gpus
+        if options["requeue"] == "false":
+            options["no-requeue"] = "true"
+        return {
+            key.replace("-", "_"): value == "true" or value
+            for key, value in options.items()
+            if key not in ("jobs", "time") and value != "false"
+        }
+
+    def is_running_after(self, seconds: float) -> bool:
+        time.sleep(seconds)
         queued = None
         if time.monotonic() - self._last_queue_check > _SECONDS_BETWEEN_QUEUE_CHECKS:
             self._last_queue_check, queued = time.monotonic(), self._queued()
