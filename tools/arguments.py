@@ -45,7 +45,7 @@ _SHARED = {
     "workers": "Worker processes; on Slurm, for each job. At most 1,024; by default, one for each usable core.",
     "executor": "Where the work runs.",
     "ray_address": "HOST:PORT of a Ray cluster. By default, a private one starts on this machine.",
-    "slurm": "Any of partition, account, time, memory, qos, constraint, gpus and jobs, each with its value.",
+    "slurm": "Any sbatch option by its long name, with true for a switch; also memory, gpus (N or TYPE:N) and jobs.",
     "progress": "Whether to show progress bars.",
 }
 _ARGUMENTS = re.compile(r"^Args:\n((?:    .*\n)+)", re.MULTILINE)

@@ -36,7 +36,7 @@ def import_dataset(
     workers: Workers | None = None,
     executor: Executor = "local",
     ray_address: str | None = None,
-    slurm: Mapping[str, str | int] | None = None,
+    slurm: Mapping[str, str | int | bool] | None = None,
     progress: bool | Stages = False,
 ) -> dict[str, Any]:
     """Pack a published or exported tree, STL-10, or a folder of images into shards. Run it again to resume or update.

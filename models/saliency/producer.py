@@ -54,7 +54,7 @@ class SaliencyProducer(Producer):
     def _device(self, slot: int) -> str:
         from iebench.benchmark.devices import find_devices  # the spectral model does without PyTorch
 
-        devices = find_devices(self.device)
+        devices = find_devices(self.device, slot)
         return str(devices[slot % len(devices)])
 
     def patience(self, objects: Sequence[SourceObject]) -> float:

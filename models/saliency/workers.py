@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from iebench.benchmark.builder import Execution
+from iebench.benchmark.builder.sbatch import gpus_asked, sets_memory
 from iebench.benchmark.cores import usable_cores
 from iebench.benchmark.devices import find_devices
 
@@ -20,13 +21,16 @@ _SLURM_WORKERS = 4
 def place_workers(name: str, execution: Execution) -> tuple[str, Execution]:
     """The device that workers are told to use, and the execution with defaults that suit DeepGaze."""
     if execution.executor == "slurm":
-        gpus = execution.slurm.get("gpus", "0")
-        gpu_count = int(gpus) if gpus.isdecimal() else 0
-        if not execution.slurm.keys() & {"mem", "memory"}:
+        gpu_count = gpus_asked(execution.slurm) or 0
+        if not sets_memory(execution.slurm):
             workers = execution.workers or max(gpu_count, _SLURM_WORKERS)
             execution = replace(execution, slurm={**execution.slurm, "memory": f"{3 * workers}G"})
+        if name == "auto" and not gpu_count:
+            logger.info("DeepGaze runs on the cluster's CPUs. For GPUs, give `slurm={'gpus': 1}`.")
         return ("cuda" if gpu_count else "cpu") if name == "auto" else name, execution
     if execution.ray_address:  # this machine's devices say nothing of the cluster's
+        if name == "auto":
+            logger.info("DeepGaze runs on the cluster's CPUs. For GPUs, give `device='cuda'`.")
         return "cpu" if name == "auto" else name, execution
     devices = [str(device) for device in find_devices(name)]
     logger.info("DeepGaze runs on %s.", ", ".join(devices))
