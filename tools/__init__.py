@@ -3,6 +3,7 @@
 Each imports what it needs when it is called, so importing this package loads neither torch nor Numba.
 """
 
+from iebench.tools.doctor import diagnose
 from iebench.tools.evaluation import evaluate_checkpoint
 from iebench.tools.exchange import export_dataset, import_dataset
 from iebench.tools.inspection import inspect_dataset
@@ -14,6 +15,7 @@ from iebench.tools.training import train
 
 __all__ = [
     "add_saliency",
+    "diagnose",
     "evaluate_checkpoint",
     "export_dataset",
     "import_dataset",

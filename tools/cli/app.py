@@ -15,6 +15,7 @@ from iebench.benchmark.actions import CHANGES
 from iebench.benchmark.latents import FACTORS
 from iebench.tools.arguments import argument_texts
 from iebench.tools.cli.commands import COMMANDS, EXAMPLES
+from iebench.tools.cli.findings import failure_lines
 from iebench.tools.cli.flags import ASSIGNMENTS, flag_of
 from iebench.tools.cli.terminal import progress_bar, say, show, show_json
 from iebench.tools.cli.texts import TEXTS, damage_lines, measurements
@@ -68,7 +69,7 @@ def _as_command(name: str, function: Callable[..., Any]) -> Callable[..., None]:
             result = function(*several, **keywords)
         if result:  # which the ranks after the first do not get
             show_json(result) if as_json else show(*TEXTS.get(name, measurements)(result))
-        if lines := damage_lines(result):
+        if lines := damage_lines(result) or failure_lines(result):
             say("\n".join(lines))
             raise typer.Exit(1)
 

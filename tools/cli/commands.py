@@ -16,6 +16,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "eval": tools.evaluate_checkpoint,
     "report": tools.make_report,
     "miniature": tools.run_miniature,
+    "doctor": tools.diagnose,
     **{f"bench {name}": function for name, function in bench.BENCHMARKS.items()},
 }
 EXAMPLES = {
@@ -28,6 +29,7 @@ EXAMPLES = {
     "eval": "runs/sie/checkpoint.pt --data data/3diebench-t --out runs/sie/eval",
     "report": "runs/ --out report.html",
     "miniature": "--scale small",
+    "doctor": "--device cuda:0",
     "bench render": "--demo --limit 20",
     "bench engines": "data/rendered-by-cycles --shapenet ShapeNetCore.v2",
     "bench train": "--cases sie,byol",

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.table import Table
 
+from iebench.tools.cli.findings import describe_findings
 from iebench.tools.cli.scores import describe_scores
 
 Result = Mapping[str, Any]
@@ -125,5 +126,6 @@ TEXTS: dict[str, Callable[[Any], Any]] = {
     "train": _trained,
     "eval": describe_scores,
     "report": _reported,
+    "doctor": lambda result: _printable(describe_findings(result)),
     "miniature": lambda result: [result["text"], f"A miniature, not the papers' benchmark. See {result['report']}"],
 }
