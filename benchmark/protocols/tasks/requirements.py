@@ -52,6 +52,14 @@ def pairs(evaluation: Evaluation) -> str | None:
     return None
 
 
+def views_to_rank(evaluation: Evaluation) -> str | None:
+    """A source and two targets, of an object to score, one to fit on and one to hold out."""
+    for split, objects in [(evaluation.train, 2), (evaluation.test, 1)]:
+        if np.count_nonzero(np.diff(split.starts) >= 3) < objects:
+            return f"{split.title} has too few objects with three views. Render more, with `views=3` or more."
+    return None
+
+
 def variation(target: Target, evaluation: Evaluation) -> str | None:
     if target.views == 2 and (lacking := pairs(evaluation)):
         return lacking
