@@ -16,8 +16,8 @@ from iebench.tools.training import train
 
 __all__ = [
     "add_saliency",
-    "diagnose",
     "compare",
+    "diagnose",
     "evaluate_checkpoint",
     "export_dataset",
     "import_dataset",
