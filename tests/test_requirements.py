@@ -16,7 +16,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 REQUIRED = {each.name: each for each in map(Requirement, PROJECT["dependencies"])}
 
 
-@pytest.mark.parametrize(("name", "version"), [("h5py", "3.10.0"), ("typer", "0.15.0"), ("typer", "0.15.3")])
+@pytest.mark.parametrize(("name", "version"), [("h5py", "3.10.0"), ("h5py", "3.11.0"), ("typer", "0.15.0")])
 def test_versions_that_crash_are_excluded(name, version):
     assert version not in REQUIRED[name].specifier
 
