@@ -55,4 +55,4 @@ def _draw(engine: str, remedy: str, name: str) -> Check:
         pixels, mask = drawing.render(as_latents({}))[:2]
     if mask is None or mask.min() == mask.max() or pixels.min() == pixels.max():
         return Check(name, "failed", f"It drew a blank picture ({version}).", remedy)
-    return Check(name, "ok", f"It drew a picture ({version}).")
+    return Check(name, "ok", f"It drew a picture. Version: {version}.")
