@@ -7,6 +7,7 @@ from iebench.tools.comparing import compare
 from iebench.tools.doctor import diagnose
 from iebench.tools.evaluation import evaluate_checkpoint
 from iebench.tools.exchange import export_dataset, import_dataset
+from iebench.tools.features import extract_features
 from iebench.tools.inspection import inspect_dataset
 from iebench.tools.miniature import run_miniature
 from iebench.tools.rendering import render_dataset
@@ -20,6 +21,7 @@ __all__ = [
     "diagnose",
     "evaluate_checkpoint",
     "export_dataset",
+    "extract_features",
     "import_dataset",
     "inspect_dataset",
     "make_report",

@@ -14,7 +14,7 @@ from iebench.models import load_checkpoint, transform_poses
 from iebench.models.methods import METHODS
 
 MODES = ["poses", "augmentations", "saccades"]
-EQUIVARIANT = ["seq-jepa", "equicaps", "capsie", "sie", "sen", "equimod", "augself"]
+EQUIVARIANT = ["seq-jepa", "equicaps", "capsie", "sie", "sen", "equimod", "conditional-byol", "conv-jepa", "augself"]
 
 
 @pytest.mark.parametrize(
@@ -61,6 +61,9 @@ def test_translation_as_an_action(train, tmp_path, datasets, method):
         ("equicaps", "poses", {"action": "rotation+translation", "precision": "bfloat16"}),
         ("equicaps", "poses", {"backbone": "timm:test_resnet", "backbone_channels": 64, "backbone_blocks": 2}),
         ("simclr", "saccades", {"action": "augmentation"}),
+        ("seq-jepa", "poses", {"token_action": "false"}),
+        ("seq-jepa", "saccades", {"predictor_action": "false"}),
+        ("supervised", "augmentations", {"target": "blur"}),
         ("sen", "poses", {"predictor": "linear"}),
         ("supervised", "poses", {"target": "base-translation"}),
         ("supervised", "augmentations", {"target": "augmentation"}),
@@ -87,7 +90,7 @@ def test_seq_jepa_aggregates_any_number_of_views(train, tmp_path):
         encoder.aggregate(features, torch.randn(2, 9, 4))
 
 
-@pytest.mark.parametrize("method", ["byol", "seq-jepa"])
+@pytest.mark.parametrize("method", ["byol", "seq-jepa", "conditional-byol", "conv-jepa"])
 def test_targets_are_moving_averages(train, tmp_path, method):
     def stem(name, **settings):
         train(method, out=tmp_path / name, batch_size=18, **settings)
