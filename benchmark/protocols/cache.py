@@ -65,7 +65,7 @@ def cached(folder: Path, extraction: Extraction, progress: Progress = no_progres
                 continue
             folder.mkdir(parents=True, exist_ok=True)
             busy = f"Another process is writing {path}. Wait for it, or use another cache folder."
-            stack.enter_context(exclusive(path.with_suffix(".lock"), busy, essential=True))
+            stack.enter_context(exclusive(path.with_suffix(".lock"), busy))
             if (done := _done(path, extraction, first)) is None:
                 if path.exists():
                     _log.warning("%s is damaged, or is not what this encoder now computes. Extracting again.", path)

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from iebench.tools.cli.comparison import describe_comparison
 from iebench.tools.cli.dry_runs import describe_dry_run
+from iebench.tools.cli.findings import describe_findings
 from iebench.tools.cli.scores import describe_scores
 from iebench.tools.cli.wording import with_flags
 
@@ -135,5 +136,6 @@ TEXTS: dict[str, Callable[[Any], Any]] = {
     "features": _extracted,
     "compare": describe_comparison,
     "report": _reported,
+    "doctor": lambda result: _printable(describe_findings(result)),
     "miniature": lambda result: [result["text"], f"A miniature, not the papers' benchmark. See {result['report']}"],
 }
