@@ -58,13 +58,9 @@ class Hardware:
     @cached_property
     def own_device(self) -> torch.device:
         place = self.place
-        any_gpu = self.device in ("auto", "cuda") and torch.cuda.is_available()
+        found = find_devices(self.device, place.local_rank)
         # srun may show each task its own GPU alone. Whether they differ is checked when the ranks meet.
-        bound = any_gpu and place.launcher == "srun"
-        if any_gpu and place.local_rank and (bound or torch.cuda.device_count() >= place.local_ranks):
-            # Starting the first GPU, as the usual check does, would hold memory on it for every rank.
-            return find_devices(f"cuda:{place.local_rank % torch.cuda.device_count()}")[0]
-        found = find_devices(self.device)
+        bound = place.launcher == "srun" and self.device in ("auto", "cuda") and found[0].type == "cuda"
         if found[0].type != "cpu" and len(found) < place.local_ranks and not bound:
             fewer = f"Let {place.launcher} start fewer" if place.launcher else "Give fewer `devices=`"
             raise InputError(

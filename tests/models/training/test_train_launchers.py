@@ -37,9 +37,9 @@ def machine(monkeypatch):
     def pretend(variables, gpus=0, cores=40):
         started = []
 
-        def find_devices(name):
+        def find_devices(name, slot=0):
             found = [torch.device(name)] if ":" in name else [torch.device("cuda", index) for index in range(gpus)]
-            started.append(found[0].index)
+            started.append(found[slot % len(found)].index)
             return found
 
         for name, value in variables.items():
@@ -47,8 +47,6 @@ def machine(monkeypatch):
         monkeypatch.setattr(launchers, "usable_cores", lambda: cores)
         if gpus:
             monkeypatch.setattr(hardware, "find_devices", find_devices)
-            monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-            monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
         return started
 
     return pretend
