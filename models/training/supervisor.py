@@ -61,7 +61,8 @@ class Supervisor(Callback):
         stopping = signalled or late
         if self.recorder and not diverged:
             self.recorder.record(None if bad else outputs, *batch)
-            if stopping or step == total or (not bad and self.recorder.save_is_due()):
+            # A run of bad steps is not saved, so that they are taken again in another precision.
+            if stopping or step == total or (self._overflows.bad_steps <= 1 and self.recorder.save_is_due()):
                 self._weights_diverged = not self.recorder.save()
             self.progress(step, total)
         if diverged or self._weights_diverged:
