@@ -14,12 +14,19 @@ from iebench.benchmark.protocols.anonymity import last_name
 from iebench.benchmark.shards import Manifest
 
 
-def remember(dataset: Path) -> str:
-    """A random key, which says nothing of the path that it stands for in this user's cache."""
-    key = uuid.uuid4().hex
+def remember(dataset: Path, key: str | None = None) -> str:
+    """A key of 32 hex digits, by default random, which says nothing of the path that it stands for in the cache."""
+    key = key or uuid.uuid4().hex
     with suppress(OSError):  # it may still be found by its name
         write_atomically(_note(key), os.fsencode(dataset.resolve()))
     return key
+
+
+def recall(key: str) -> Path | None:
+    if re.fullmatch(r"[0-9a-f]{32}", key):
+        with suppress(OSError):
+            return Path(os.fsdecode(_note(key).read_bytes()))
+    return None
 
 
 def locate(dataset: Mapping[str, Any], checkpoint: Path) -> str:
@@ -40,9 +47,8 @@ def fingerprint_at(folder: Path) -> str | None:
 def _places(dataset: Mapping[str, Any], checkpoint: Path) -> Iterator[Path]:
     if "path" in dataset:  # version 1
         yield Path(dataset["path"])
-    if re.fullmatch(r"[0-9a-f]{32}", key := str(dataset.get("key"))):
-        with suppress(OSError):
-            yield Path(os.fsdecode(_note(key).read_bytes()))
+    if noted := recall(str(dataset.get("key"))):
+        yield noted
     # For a project that was moved or copied as a whole.
     name = last_name(dataset["name"])
     for base in [*checkpoint.resolve().parents, Path.cwd()]:
