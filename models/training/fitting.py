@@ -81,7 +81,7 @@ def _fit_rank(
         history = earlier.get("history", [])
         if first_step < run.total_steps:
             if trainer.is_global_zero:
-                write_config(folder, run)
+                write_config(folder, run, hardware.ranks)
             _announce(run, hardware, first_step)
             module = TrainingModule(run, first_step, hardware.workers_for(run))
             supervisor = Supervisor(module, folder, earlier, lineage_for(run, checkpoint), progress)

@@ -8,7 +8,8 @@ from pytorch_lightning import LightningModule
 from iebench.benchmark.errors import InputError
 from iebench.models.methods import Batch, Output
 from iebench.models.training.optimisation import build_optimiser, learning_rate
-from iebench.models.training.run import Run, seed_for
+from iebench.models.training.run import Run
+from iebench.models.training.seeds import seed_for
 from iebench.models.training.steps import StepLoader, Steps, fits_in_memory, make_batch
 
 

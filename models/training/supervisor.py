@@ -67,3 +67,5 @@ class Supervisor(Callback):
     def close(self) -> None:
         if self.module.step_loader:
             self.module.step_loader.close()
+        if self.recorder:
+            self.recorder.close()
