@@ -1,7 +1,7 @@
 """The settings of a run that all methods share, and the networks that they describe."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -15,9 +15,13 @@ from iebench.benchmark.errors import InputError, LimitError
 from iebench.benchmark.loaders.saccades import SaccadePolicy
 from iebench.models.methods import Method, Setup
 from iebench.models.networks.backbones import Backbone, build_backbone
+from iebench.models.networks.backbones.described import DESCRIBED, build_described
+from iebench.models.networks.backbones.own import BackboneCode
 from iebench.models.options import Count, Options, Positive, Weight, Whole
 
 Settings = TypeVar("Settings", bound=Options)
+RUN_FIELDS = ("method", "data", "classes", "init", "ranks")
+"""What a settings file may hold beside the settings."""
 _MOST_WEIGHTS = 1_000_000_000
 
 
@@ -36,11 +40,14 @@ class Config(Options):
     backbone: str = "sie"
     backbone_channels: Annotated[Count, Field(le=512)] = 64
     backbone_blocks: Annotated[Count, Field(le=64)] = 2
+    backbone_description: dict[str, Any] = {}
     head_scale: Annotated[Positive, Field(le=8)] = 1.0
 
     epochs: Annotated[Count, Field(le=1_000_000)] = 2000
     batch_size: Annotated[Count, Field(ge=2)] = 1024
-    optimiser: Literal["adam", "adamw"] = "adam"
+    optimiser: Literal["adam", "adamw", "sgd", "lars"] = "adam"
+    sgd_momentum: Annotated[Weight, Field(lt=1)] = 0.9
+    lars_trust: Positive = 1e-3
     lr: Positive = 1e-3
     schedule: Literal["constant", "cosine"] = "constant"
     final_lr: Weight = 0.0
@@ -59,14 +66,32 @@ class Config(Options):
     def saccades(self) -> SaccadePolicy:
         return SaccadePolicy(self.saliency, self.inhibition)
 
-    def build_backbone(self) -> Backbone:
+    @property
+    def idle(self) -> set[str]:
+        """The settings that mean nothing beside the others. A run neither takes nor records them."""
+        used = {
+            "sgd_momentum": self.optimiser in ("sgd", "lars"),
+            "lars_trust": self.optimiser == "lars",
+            "backbone_description": self.backbone == DESCRIBED,
+        }
+        return {name for name in used if not used[name]}
+
+    def build_backbone(self, code: BackboneCode | None = None) -> Backbone:
+        """`code` is what the user has named. The name in `backbone` may come from a file, and is never run."""
+        if code:
+            return code.build(self.input_size)
+        if self.backbone == DESCRIBED:
+            return build_described(self.backbone_description, self.input_size)
         return build_backbone(self.backbone, self.input_size, self.backbone_channels, self.backbone_blocks)
 
-    def build_method(self, kind: type[Method], options: Options, classes: int) -> Method:
+    def build_method(
+        self, kind: type[Method], options: Options, classes: int, backbone: Callable[[], Backbone] | None = None
+    ) -> Method:
+        """`backbone` stands in for `build_backbone`."""
         setup = Setup(self.mode, Action(self.action), self.input_size, classes)
         try:
             with _limited_size():
-                return kind(self.build_backbone(), setup, options)
+                return kind((backbone or self.build_backbone)(), setup, options)
         except RuntimeError as error:
             if "allocate memory" not in str(error):
                 raise
@@ -89,10 +114,12 @@ def _limited_size() -> Iterator[None]:
 
 
 def check_keys(kind: type[Method], values: Mapping[str, Any]) -> None:
-    if shared := sorted(set(Config.model_fields) & set(kind.Options.model_fields)):
+    if shared := sorted({*Config.model_fields, *RUN_FIELDS} & set(kind.Options.model_fields)):
         raise InputError(f"The options of {kind.__name__} reuse the general setting {shared[0]!r}. Rename that one.")
     known = [*Config.model_fields, *kind.Options.model_fields]
     for key in values:
+        if key in RUN_FIELDS[:-1]:
+            raise InputError(f"{key} is an argument of its own, not one of the `settings=`.")
         if key not in known:
             near = difflib.get_close_matches(str(key), known, n=1)
             hint = f" Did you mean {near[0]!r}?" if near else ""

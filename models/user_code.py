@@ -1,6 +1,7 @@
 """Imports a Python file that the user has named. A name found in a data file must never come here."""
 
 import importlib.util
+import re
 import sys
 import traceback
 import zlib
@@ -8,6 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from iebench.benchmark.errors import InputError
+
+
+def split_code_name(name: object) -> tuple[str, str] | None:
+    """The two parts of FILE.py:name. None for anything else."""
+    found = re.fullmatch(r"(.+\.py):(.*)", str(name), re.IGNORECASE | re.DOTALL)
+    return (found[1], found[2]) if found else None
 
 
 def load_attribute(path: Path, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""What a dataset holds, and whether it is whole."""
+"""What a dataset, a run or a checkpoint holds, and whether it is whole."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,8 @@ from iebench.tools.arguments import LocalPath, public
 if TYPE_CHECKING:
     from iebench.benchmark.shards import Location, Manifest
 
+_DATASET_FILES = (".tar", ".h5")
+
 
 @public
 def inspect_dataset(
@@ -20,10 +22,11 @@ def inspect_dataset(
     reindex: bool = False,
     progress: bool | Stages = False,
 ) -> dict[str, Any]:
-    """Show what a dataset holds, and check it.
+    """Show what a dataset, a run or a checkpoint holds, and check it.
 
     Args:
-        dataset: A dataset's folder or URL. `html=` and `reindex=True` need a folder.
+        dataset: A dataset's folder or URL, a run's folder, or anyone's file of weights, whose code is never run.
+            `html=` and `reindex=True` need a dataset's folder.
         verify: Read every byte, and name each damaged or missing file. Without this, the shards' sizes are checked,
             and a copy may lack whole splits.
         html: A file to write one self-contained page to, with a gallery and histograms.
@@ -35,6 +38,10 @@ def inspect_dataset(
         `classes_with_objects`, and the `absent_classes`, which have none; the objects that `failed` and the
         `notices`; the `absent_splits` of a partial copy; whether it was `verified`; and under `damaged`, what is
         wrong with each file.
+
+        For a run or a checkpoint, the `kind` is `run` or `checkpoint`, with the `method`, `config`, `data`, `epoch`,
+        `step`, `metrics`, `lineage` and `preprocessing`; a run lists its `snapshots` and `results` too. Another
+        project's file is of the kind `weights`, with `notes` on how it is read and the arguments that it `needs`.
 
     Example:
         >>> inspect_dataset("data/demo", verify=True)["damaged"]
@@ -48,6 +55,14 @@ def inspect_dataset(
     from iebench.benchmark.shards.verify import find_damage, rebuild_index
 
     location, stages = Location(dataset), stages_for(progress)
+    if not location.is_remote and (kind := _kind_of_weights(location.folder)):
+        if html or reindex:
+            raise InputError(
+                f"{dataset} holds weights, and `html=` and `reindex=True` are for datasets. Leave them out."
+            )
+        from iebench.models.checkpoints.summary import describe_file, describe_run
+
+        return (describe_run if kind == "run" else describe_file)(Path(str(location)))
     if html and html.is_dir():
         raise InputError(f"{html} is a folder. Give `html=` the name of a file, such as {html / 'dataset.html'}.")
     if reindex:
@@ -66,6 +81,21 @@ def inspect_dataset(
         write_atomically(html, gallery_page(ShardReader(dataset)))
         checks["html"] = str(html)
     return summarise(location, manifest) | checks
+
+
+def _kind_of_weights(path: Path) -> str | None:
+    """None for what may be a dataset or a part of one, which must not wait for torch to be imported."""
+    from iebench.benchmark.shards.manifest import MANIFEST, is_dataset
+
+    if path.is_file():
+        return (
+            None
+            if path.name == MANIFEST or (path.suffix in _DATASET_FILES and any(map(is_dataset, path.parents[:2])))
+            else "file"
+        )
+    if not path.is_dir() or is_dataset(path):
+        return None
+    return "run" if any((path / name).is_file() for name in ("checkpoint.pt", "resolved-config.json")) else None
 
 
 def summarise(dataset: "Path | Location", manifest: "Manifest") -> dict[str, Any]:

@@ -1,30 +1,41 @@
 """A method and a dataset to a checkpoint."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.progress import Stages, stages_for
 from iebench.tools.arguments import Count, LocalPath, Whole, public
+from iebench.tools.calls import whole_call
 
 
 @public
 def train(
-    method: str | type,
+    method: str | type | None = None,
     *,
-    data: str | Path,
+    data: str | Path | None = None,
     out: LocalPath,
     recipe: str | None = None,
     action: str | None = None,
     settings: Mapping[str, Any] | None = None,
     config: LocalPath | None = None,
+    classes: str | Sequence[str] | None = None,
+    init: str | Path | None = None,
+    normalise: str | None = None,
+    channel_order: Literal["rgb", "bgr"] | None = None,
+    key: str | None = None,
+    stem: Literal["padded-1", "padded-2", "pooled"] | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     image_size: int | None = None,
     seed: int | None = None,
+    snapshot_every: Count | None = None,
+    score_every: Count | None = None,
+    logger: Literal["tensorboard", "wandb"] | None = None,
     device: str = "auto",
     devices: Annotated[Count, Field(le=64)] = 1,
     nodes: Count = 1,
@@ -44,11 +55,21 @@ def train(
         action: What the method is told of the change between views: changes joined by +, such as
             rotation+translation, or none. By default rotation, or the dataset's own.
         settings: Any settings by name, in place of the recipe's and the method's.
-        config: Settings in a YAML or JSON file. The other arguments win over it.
+        config: Settings in a YAML or JSON file. The other arguments win over it. A run's resolved-config.json also
+            names the method and the dataset, and so repeats that run.
+        classes: Train on the objects of these classes alone.
+        init: Start from these weights, with their backbone and their input: anything that can be scored.
+        normalise: The normalisation of `init=`, as in `evaluate_checkpoint()`, where it does not show its own.
+        channel_order: Likewise, the order that `init=` expects.
+        key: Likewise, the prefix of the network to take from `init=`.
+        stem: Likewise, what the 3 x 3 stem of `init=` is.
         epochs: Passes over the objects. By default, the recipe's.
         batch_size: Objects in a step, over all devices. By default, the recipe's.
         image_size: The side in pixels. By default the recipe's, or the dataset's if that is smaller.
         seed: The seed of every random choice. By default, 0.
+        snapshot_every: Keep the weights of every so many epochs, in snapshots/.
+        score_every: Log quick scores on the tuning objects after every so many epochs, and after the last.
+        logger: Where the rows of metrics.csv must also go. TensorBoard gets them whenever it is installed.
         device: auto, cpu, cuda, cuda:N or mps.
         devices: GPUs, or CPU processes, on each node.
         nodes: Machines, under srun or torchrun.
@@ -59,6 +80,7 @@ def train(
     Returns:
         The `method`, its `title` and every setting under `config`. Unless this is a dry run, also the `checkpoint`,
         its `epochs` and `steps`, `resumed_from_step`, the `device`, the `precision` and the last epoch's `metrics`.
+        `code` holds the arguments that name your own code to `evaluate_checkpoint`.
         Under srun or torchrun, the ranks after the first get an empty dict.
 
     Example:
@@ -66,20 +88,36 @@ def train(
         >>> train("vicreg", data="data/demo", out="runs/a", epochs=1, batch_size=16, settings=small)["checkpoint"]
         'runs/a/checkpoint.pt'
     """
-    from iebench.models.training.config_file import read_config
+    arguments = dict(locals())
+    from iebench.benchmark.protocols.encoder import UnknownInputError
+    from iebench.models.training.assembly import announce
+    from iebench.models.training.initial import READING, Init
+    from iebench.models.training.repeating import Request, completed
     from iebench.models.training.run import plan_run
+    from iebench.models.training.watching import Watching
 
     given = dict(settings or {})
     named = dict(recipe=recipe, action=action, epochs=epochs, batch_size=batch_size, image_size=image_size, seed=seed)
     for name, value in named.items():
         if value is not None and str(given.setdefault(name, value)) != str(value):
             raise InputError(f"`{name}=` and `settings=` give {name} different values. Give it once.")
-    run = plan_run(method, data, {**(read_config(config) if config else {}), **given})
+    reading = {name: arguments[name] for name in READING if arguments[name] is not None}
+    asked = completed(Request(method, data, given, classes, None if init is None else Init(str(init))), reading, config)
+    assert asked.method is not None and asked.data is not None
+    try:
+        watching = Watching(snapshot_every, score_every, logger)
+        run = plan_run(asked.method, asked.data, asked.settings, asked.classes, asked.init, watching)
+    except UnknownInputError as error:
+        raise UnknownInputError(error.unknown, partial(whole_call, train, arguments)) from None
+    announce(run.inherited, run.preprocessing, run.config.backbone)
     if dry_run:
         return {"method": run.name, "title": run.title, "config": run.settings}
 
     from iebench.models.training.fitting import fit
     from iebench.models.training.hardware import Hardware
 
+    hardware = Hardware(device, devices, nodes, workers, compile)
+    asked.warn_of_other_ranks(hardware.ranks)
     with stages_for(progress)("Training", "steps") as report:
-        return fit(run, out, Hardware(device, devices, nodes, workers, compile), report) or {}
+        summary = fit(run, out, hardware, report)
+    return summary | {"code": run.named_code} if summary else {}

@@ -1,6 +1,7 @@
 """What an encoder was trained on, by content. An encoder carries it as its attribute `lineage`."""
 
 import hashlib
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +24,7 @@ class Lineage:
     """By default, nothing is known."""
 
     marks: Marks | None = field(default=None, repr=False)
-    """Of every object that it was trained on, as from `marks_of_split`."""
+    """Of every object that it was trained on, as from `marks_of`."""
     data: str | None = None
     """The dataset's fingerprint."""
     split: str | None = None
@@ -32,6 +33,18 @@ class Lineage:
     """A digest of the method's code, if that is the user's own."""
     extended_from: tuple[int, ...] = ()
     """Earlier numbers of epochs, under whose schedules some of the steps were taken."""
+    classes: tuple[str, ...] = ()
+    """The only classes of the split that it was trained on, if it was not all of them."""
+    backbone_code: str | None = None
+    """Like `code`, for the backbone."""
+    init: Mapping[str, Any] | None = None
+    """What training began from: its `source`, the `sha256` of its weights, the `parts` taken, and its `lineage`."""
+    partial: bool = False
+    """Whether it began from weights that may have seen more than `marks`."""
+
+    @property
+    def known(self) -> bool:
+        return self.marks is not None and not self.partial
 
     def marks_in(self, *readers: ShardReader) -> Marks:
         """What it is known to have seen. Without marks, that is its training split if a reader has that very data."""
@@ -44,8 +57,11 @@ class Lineage:
 
     def describe(self) -> dict[str, Any]:
         """For results, which leave the marks out."""
-        fields = {name: value for name, value in vars(self).items() if name != "marks"}
-        return {"known": self.marks is not None, **fields, "extended_from": list(self.extended_from)}
+        always = {"data": self.data, "split": self.split, "steps": self.steps, "code": self.code}
+        # These appear only where they apply, so that other runs still match the results stored of them.
+        further = {"classes": list(self.classes), "backbone_code": self.backbone_code, "init": self.init}
+        applying = {name: value for name, value in further.items() if value}
+        return {"known": self.known, **always, "extended_from": list(self.extended_from), **applying}
 
 
 def lineage_of(encoder: nn.Module) -> Lineage:
@@ -61,10 +77,12 @@ def picture_mark(pixels: NDArray[np.uint8]) -> int:
     return int.from_bytes(digest[:8], "little")
 
 
-def marks_of_split(reader: ShardReader, split: str) -> Marks:
-    """Its objects' identities and, for plain images, each `picture_mark`: that decodes them all once."""
-    marks = [identities(reader)[reader.index.objects(split)].ravel()]
-    rows = range(0) if reader.manifest.has_latents else reader.index.rows(split)
+def marks_of(reader: ShardReader, objects: NDArray[np.int64]) -> Marks:
+    """These objects' identities and, for plain images, each `picture_mark`: that decodes them all once."""
+    marks, index = [identities(reader)[objects].ravel()], reader.index
+    pictured = objects[:0] if reader.manifest.has_latents else objects
+    spans = zip(index.object_first[pictured].tolist(), index.object_views[pictured].tolist(), strict=True)
+    rows = [row for first, views in spans for row in range(first, first + views)]
     with ThreadPoolExecutor(usable_cores()) as pool:
         for at in range(0, len(rows), _IMAGES_AT_ONCE):
             found = pool.map(lambda row: picture_mark(reader.image(row)[..., :3]), rows[at : at + _IMAGES_AT_ONCE])

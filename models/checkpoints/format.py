@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import field_validator
+from pydantic import JsonValue, field_validator
 
 from iebench.benchmark.io.files import atomic_path
 from iebench.benchmark.io.stored import StoredFile
@@ -14,6 +14,8 @@ from iebench.benchmark.protocols.anonymity import last_name
 from iebench.benchmark.protocols.lineage import Lineage
 
 CHECKPOINT = "checkpoint.pt"
+RESOLVED_CONFIG, METRICS, SNAPSHOTS = "resolved-config.json", "metrics.csv", "snapshots"
+"""What lies beside it in a run's folder."""
 _FORMAT = "iebench-checkpoint"
 
 
@@ -34,6 +36,12 @@ class Checkpoint(StoredFile):
     """The lineage's, as int64. Like the next two, version 1 does not have them."""
     code: str | None = None
     extended_from: list[int] = []
+    some_marks: torch.Tensor | None = None
+    """In place of `marks`, if the lineage is partial. A reader that ignores this takes it for unknown, as it is."""
+    classes: list[str] = []
+    """Like the next two, as in the lineage."""
+    backbone_code: str | None = None
+    init: dict[str, JsonValue] | None = None
     preprocessing: dict[str, Any]
     model: dict[str, Any]
     """The backbone's keys begin with `backbone.`."""
@@ -53,7 +61,7 @@ class Checkpoint(StoredFile):
         dataset = fields["dataset"]
         return fields if "name" in dataset else {**fields, "dataset": {**dataset, "name": last_name(dataset["path"])}}
 
-    @field_validator("marks")
+    @field_validator("marks", "some_marks")
     @classmethod
     def _are_marks(cls, marks: torch.Tensor | None) -> torch.Tensor | None:
         if marks is not None and (marks.dtype != torch.int64 or marks.ndim != 1):
@@ -62,9 +70,31 @@ class Checkpoint(StoredFile):
 
     @property
     def lineage(self) -> Lineage:
-        marks = None if self.marks is None else self.marks.numpy().view(np.uint64)
-        data, split = self.dataset.get("fingerprint"), self.config.get("split")
-        return Lineage(marks, data, split, self.step, self.code, tuple(self.extended_from))
+        stored = self.marks if self.some_marks is None else self.some_marks
+        return Lineage(
+            marks=None if stored is None else stored.numpy().view(np.uint64),
+            data=self.dataset.get("fingerprint"),
+            split=self.config.get("split"),
+            steps=self.step,
+            code=self.code,
+            extended_from=tuple(self.extended_from),
+            classes=tuple(self.classes),
+            backbone_code=self.backbone_code,
+            init=self.init,
+            partial=self.some_marks is not None,
+        )
+
+    @staticmethod
+    def lineage_fields(lineage: Lineage) -> dict[str, Any]:
+        """The fields that hold nothing but lineage."""
+        return {
+            "some_marks" if lineage.partial else "marks": torch.from_numpy(np.asarray(lineage.marks).view(np.int64)),
+            "code": lineage.code,
+            "extended_from": list(lineage.extended_from),
+            "classes": list(lineage.classes),
+            "backbone_code": lineage.backbone_code,
+            "init": lineage.init,
+        }
 
     def write(self, path: Path) -> None:
         with atomic_path(path, durable=True) as temporary, open(temporary, "wb") as file:

@@ -32,6 +32,7 @@ class Batch:
         labels: (B,) class labels, with -1 where there is none.
         matrices: (B, V - 1, n, n), the action as a pose matrix with n = 3 or 4; or None if it has none.
         changes: Every known change by its name, each (B, V - 1, size).
+        latents: (B, V, L), each view's own values of the L factors in `Method.required_latents`; or None.
 
     Example:
         >>> batch = Batch(torch.zeros(8, 2, 3, 32, 32), actions=torch.zeros(8, 1, 4), labels=torch.full((8,), -1))
@@ -43,6 +44,7 @@ class Batch:
     labels: Tensor  # (B,); -1 where there is none
     matrices: Tensor | None = None  # (B, V - 1, n, n): the action as a pose matrix, where it has one
     changes: dict[str, Tensor] = field(default_factory=dict)  # every known change by name, (B, V - 1, size)
+    latents: Tensor | None = None  # (B, V, L): absolute, and only for a method that asks
 
 
 class Output(NamedTuple):
@@ -138,6 +140,10 @@ class Method(nn.Module):
 
     def required_changes(self) -> list[str]:
         """The keys of `Batch.changes` that it reads, so that a dataset without them is refused."""
+        return []
+
+    def required_latents(self) -> list[str]:
+        """The factors, such as `rot_z`, whose absolute values it gets as the columns of `Batch.latents`."""
         return []
 
     def represent(self, batch: Batch) -> list[Tensor]:

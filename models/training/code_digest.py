@@ -1,4 +1,4 @@
-"""A digest of the code of a user's own method, by which an edited method is told from the one that was trained."""
+"""A digest of the code of a user's method or backbone, by which an edited one is told from the one that was trained."""
 
 import ast
 import hashlib
@@ -20,8 +20,16 @@ def code_digest(kind: type) -> str | None:
     Comments, layout and the rest of the file do not count: that may be the script that calls `train`.
     """
     own = [base for base in kind.__mro__ if base.__module__.partition(".")[0] not in ("iebench", "torch", "builtins")]
-    texts = [text for base in own for text in _texts_of(base)]
-    return hashlib.sha256("\0".join(texts).encode()).hexdigest() if own else None
+    return _digest([text for base in own for text in _texts_of(base)]) if own else None
+
+
+def definition_digest(file: Path, name: str) -> str:
+    """Likewise, of whatever the global `name` of a file is, such as a function."""
+    return _digest(_texts_from([], name, _parsed(file), file))
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()
 
 
 def _texts_of(kind: type) -> list[str]:
@@ -30,8 +38,13 @@ def _texts_of(kind: type) -> list[str]:
     used: list[ast.AST] = [node for node in ast.walk(tree) if getattr(node, "name", None) == kind.__name__]
     if not any(isinstance(node, ast.ClassDef) for node in used):  # as in a notebook
         return [_compiled(each.__code__) for each in vars(kind).values() if inspect.isfunction(each)]
+    return _texts_from(used, kind.__name__, tree, file)
+
+
+def _texts_from(used: list[ast.AST], name: str, tree: ast.Module, file: Path) -> list[str]:
+    used = used or [statement for statement in tree.body if _changes(statement) & {name, "*"}]
     for node in used:  # which grows meanwhile
-        names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} | {kind.__name__, "*"}
+        names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} | {name, "*"}
         used += [statement for statement in tree.body if statement not in used and _changes(statement) & names]
     modules = [(file, node) for node in used]
     for path, node in modules:  # likewise

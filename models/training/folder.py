@@ -3,25 +3,28 @@
 import json
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.files import remove_temporaries, write_atomically
 from iebench.benchmark.io.locks import output_folder
-from iebench.benchmark.protocols.lineage import Lineage, marks_of_split
-from iebench.models.checkpoints.format import CHECKPOINT, Checkpoint
+from iebench.benchmark.protocols.lineage import Lineage, marks_of
+from iebench.models.checkpoints.format import CHECKPOINT, RESOLVED_CONFIG, Checkpoint
 from iebench.models.checkpoints.reading import read_checkpoint
 from iebench.models.config import Config, parse
 from iebench.models.methods import Method
 from iebench.models.training.optimisation import learning_rate
+from iebench.models.training.repeating import record_of
 from iebench.models.training.run import Run
 
 logger = logging.getLogger(__name__)
 
-CONFIG = "resolved-config.json"
 _ELSEWHERE = "Give another `out=`, or delete that folder to start afresh."
 
 
@@ -47,13 +50,25 @@ def earlier_run(folder: Path, run: Run) -> Checkpoint | None:
         )
     if checkpoint.method != run.name:
         raise InputError(f"{path} holds a run of {checkpoint.method}, not of {run.name}. {_ELSEWHERE}")
-    if checkpoint.marks is None:
+    if checkpoint.lineage.marks is None:
         unchecked = " If the method was edited since, train afresh." * bool(run.code)
         logger.warning("%s is of version 1, so its lineage is unknown.%s", path, unchecked)
     elif checkpoint.code != run.code:
         raise InputError(f"The code of {run.name} has changed since {path} was trained. {_ELSEWHERE}")
+    if (
+        checkpoint.backbone_code != run.inherited.backbone_code
+        and checkpoint.config.get("backbone") == run.config.backbone
+    ):
+        raise InputError(f"The code of {run.config.backbone} has changed since {path} was trained. {_ELSEWHERE}")
 
-    before, now = checkpoint.config, run.settings
+    # A setting that is newer than the checkpoint had its default.
+    defaults = Config().model_dump(mode="json")
+    before = {
+        **defaults,
+        **checkpoint.config,
+        **_choices(checkpoint.classes, checkpoint.init, checkpoint.preprocessing),
+    }
+    now = {**defaults, **run.settings, **_choices(run.classes, run.inherited.init, asdict(run.preprocessing))}
     extended = run.config.epochs > before.get("epochs", 0)
     free = ("epochs", "warmup_epochs") if extended else ()
     changed = [key for key in {**before, **now} if before.get(key) != now.get(key) and key not in free]
@@ -65,16 +80,34 @@ def earlier_run(folder: Path, run: Run) -> Checkpoint | None:
     return checkpoint
 
 
+def _choices(
+    classes: Sequence[str], init: Mapping[str, Any] | None, preprocessing: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What decides the weights beside the settings. A file may be renamed, so `init` is known by its weights."""
+    statistics = [[round(value, 6) for value in preprocessing.get(name, ())] for name in ("mean", "std")]
+    return {
+        "the choice of classes": ",".join(classes) or "all",
+        "the start": "random"
+        if init is None
+        else f"the weights {str(init.get('sha256'))[:12]}"
+        if init.get("sha256")
+        else init.get("source"),
+        "the input": "{} with mean {} and deviation {}".format(preprocessing.get("channel_order", "rgb"), *statistics),
+    }
+
+
 def lineage_for(run: Run, earlier: Checkpoint | None) -> Lineage:
     """What the run's checkpoints record, but for the steps."""
-    lineage = earlier.lineage if earlier else Lineage()
+    lineage = earlier.lineage if earlier else replace(run.inherited, marks=None, classes=run.classes)
     if earlier and _had_another_schedule(earlier, run):
         logger.warning(
             "Extending a run of %d epochs to %d. Its schedule depends on the length, so it differs from a fresh run.",
             *(earlier.config["epochs"], run.config.epochs),
         )
         lineage = replace(lineage, extended_from=(*lineage.extended_from, earlier.config["epochs"]))
-    marks = marks_of_split(run.reader, run.config.split) if lineage.marks is None else lineage.marks
+    marks = lineage.marks
+    if marks is None:
+        marks = np.union1d(marks_of(run.reader, run.objects), run.inherited.marks_in())
     return replace(lineage, marks=marks, code=run.code)
 
 
@@ -85,6 +118,5 @@ def _had_another_schedule(earlier: Checkpoint, run: Run) -> bool:
     return before.epochs != run.config.epochs and (follows_progress or rates_differ)
 
 
-def write_config(folder: Path, run: Run) -> None:
-    """The resolved settings, in a form that `read_config` reads."""
-    write_atomically(folder / CONFIG, json.dumps(run.settings, indent=1) + "\n")
+def write_config(folder: Path, run: Run, ranks: int) -> None:
+    write_atomically(folder / RESOLVED_CONFIG, json.dumps(record_of(run, ranks), indent=1) + "\n")

@@ -1,4 +1,4 @@
-"""A row an epoch, in `metrics.csv` and for TensorBoard."""
+"""A row an epoch, in `metrics.csv`, for TensorBoard and for Weights & Biases."""
 
 import csv
 import io
@@ -10,6 +10,8 @@ from typing import Any
 
 from iebench.benchmark.errors import MissingDependencyError, require_extra
 from iebench.benchmark.io.files import write_atomically
+from iebench.models.checkpoints.format import METRICS
+from iebench.models.training.wandb_log import WandbLog
 
 logger = logging.getLogger(__name__)
 
@@ -19,8 +21,9 @@ Row = dict[str, float]
 class Logs:
     """`history` is what the checkpoint holds. Rows that a killed run wrote beyond it are dropped."""
 
-    def __init__(self, folder: Path, history: Sequence[Row]) -> None:
-        self.path = folder / "metrics.csv"
+    def __init__(self, folder: Path, history: Sequence[Row], wandb: WandbLog | None = None) -> None:
+        self.wandb = wandb
+        self.path = folder / METRICS
         self.history = list(history)
         self._rewrite()
         self.board = _open_board(folder / "tensorboard", len(history) + 1)
@@ -35,6 +38,8 @@ class Logs:
         if self.board:
             scalars = [{"tag": name, "simple_value": row[name]} for name in row if name not in ("epoch", "step")]
             _append_event(self.board, step=int(row["epoch"]), summary={"value": scalars})
+        if self.wandb:
+            self.wandb.add(row)
 
     def _rewrite(self) -> None:
         self.columns = list(dict.fromkeys(name for row in [["epoch", "step"], *self.history] for name in row))
@@ -69,4 +74,5 @@ def _append_event(path: Path, **fields: Any) -> None:
 
 def summarise(row: Row) -> str:
     shown = {"loss": "loss {:.4g}", "probe_top1": "online probe {:.1f}%", "feature_rank": "feature rank {:.1f}"}
+    shown |= {"tuning_top1": "tuning top-1 {:.1f}%", "tuning_rotation_r2": "tuning rotation R² {:.2f}"}
     return ", ".join(text.format(row[name]) for name, text in shown.items() if name in row)

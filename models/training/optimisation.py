@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from iebench.models.config import Config
+from iebench.models.training.lars import Lars
 
 
 def build_optimiser(method: nn.Module, config: Config) -> torch.optim.Optimizer:
@@ -15,8 +16,15 @@ def build_optimiser(method: nn.Module, config: Config) -> torch.optim.Optimizer:
         {"params": [weights for weights in trained if weights.ndim > 1]},
         {"params": [weights for weights in trained if weights.ndim <= 1]},
     ]
-    kind = torch.optim.AdamW if config.optimiser == "adamw" else torch.optim.Adam
-    optimiser = kind(groups, config.lr, weight_decay=config.weight_decay, fused=trained[0].device.type != "mps")
+    optimiser: torch.optim.Optimizer
+    decay = config.weight_decay
+    if config.optimiser == "lars":
+        optimiser = Lars(groups, config.lr, momentum=config.sgd_momentum, weight_decay=decay, trust=config.lars_trust)
+    elif config.optimiser == "sgd":
+        optimiser = torch.optim.SGD(groups, config.lr, momentum=config.sgd_momentum, weight_decay=decay)
+    else:
+        kind = torch.optim.AdamW if config.optimiser == "adamw" else torch.optim.Adam
+        optimiser = kind(groups, config.lr, weight_decay=decay, fused=trained[0].device.type != "mps")
     if not config.decay_vectors:
         optimiser.param_groups[1]["weight_decay"] = 0.0
     return optimiser
@@ -26,7 +34,7 @@ def restore_optimiser(optimiser: torch.optim.Optimizer, moments: dict[int, Any])
     """Load the `state` of an earlier `state_dict`, which may come from another kind of device."""
     optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
     for weights, state in optimiser.state.items():
-        for name in ("exp_avg", "exp_avg_sq"):
+        for name in state.keys() & {"exp_avg", "exp_avg_sq", "momentum_buffer"}:
             # A fused step walks the memory of weights and moments together, so their layouts must agree.
             state[name] = torch.empty_like(weights).copy_(state[name])
 

@@ -1,4 +1,4 @@
-"""Rank 0's record of a run: the logs, the online probe and the checkpoint."""
+"""Rank 0's record of a run: the logs, the online probe, the checkpoint and its snapshots."""
 
 import logging
 import time
@@ -6,18 +6,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from iebench.benchmark.protocols.lineage import Lineage
-from iebench.models.checkpoints.format import CHECKPOINT, Checkpoint
+from iebench.models.checkpoints.format import CHECKPOINT, SNAPSHOTS, Checkpoint
 from iebench.models.methods import Batch
 from iebench.models.training.logs import Logs, summarise
 from iebench.models.training.module import TrainingModule
 from iebench.models.training.monitor import EpochMeans, OnlineProbe, collapse_measures
 from iebench.models.training.optimisation import learning_rate
+from iebench.models.training.wandb_log import WandbLog
+from iebench.models.training.watching import tuning_scores
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,11 @@ class Recorder:
     def __init__(self, module: TrainingModule, folder: Path, earlier: dict[str, Any], lineage: Lineage) -> None:
         self.module, self.run, self.folder = module, module.run, folder
         self.lineage, self.dataset = lineage, self.run.describe_dataset()
-        self.logs = Logs(folder, earlier.get("history", []))
+        history, wandb = earlier.get("history", []), None
+        if self.run.watching.logger == "wandb":
+            described = {"method": self.run.name, "data": self.dataset["name"], **self.run.settings}
+            wandb = WandbLog(folder, {**described, "lineage": lineage.describe()}, history, earlier.get("wandb"))
+        self.logs = Logs(folder, history, wandb)
         self.means = EpochMeans(earlier.get("means"))
         self.probe: OnlineProbe | None = None
         self._earlier_probe = earlier.get("probe")
@@ -52,12 +57,19 @@ class Recorder:
         self._stepped = now
         if self._epoch_ended():
             rate = learning_rate(self.run.config, self.module.epoch - 1)
-            self.logs.add({"epoch": self.module.epoch, "step": self.module.step, "lr": rate, **self.means.take()})
+            row = {"epoch": self.module.epoch, "step": self.module.step, "lr": rate, **self.means.take()}
+            self.logs.add(row | self._scores())
             if now - self._noticed >= _SECONDS_BETWEEN_NOTICES:
                 self._noticed = now
                 logger.info("Epoch %d: %s", self.module.epoch, summarise(self.logs.history[-1]))
 
+    def close(self) -> None:
+        if self.logs.wandb:
+            self.logs.wandb.close(finished=self.module.step == self.run.total_steps)
+
     def save_is_due(self) -> bool:
+        if self._snapshot_is_due():
+            return True
         patience = _WORK_PER_SAVE * self._save_seconds if self._epoch_ended() else _LONGEST_UNSAVED_SECONDS
         return self.module.step == self.run.total_steps or time.monotonic() - self._saved >= patience
 
@@ -73,21 +85,23 @@ class Recorder:
             "probe": self.probe.state_dict() if self.probe else self._earlier_probe,
             "means": self.means.state_dict(),
             "history": self.logs.history,
+            "wandb": self.logs.wandb and self.logs.wandb.id,
         }
         checkpoint = Checkpoint(
             method=run.name,
             title=run.title,
             config=run.settings,
             dataset=self.dataset,
-            marks=torch.from_numpy(np.asarray(self.lineage.marks).view(np.int64)),
-            code=self.lineage.code,
-            extended_from=list(self.lineage.extended_from),
+            **Checkpoint.lineage_fields(self.lineage),
             preprocessing=asdict(run.preprocessing),
             model=weights,
             epoch=self.module.epoch,
             step=self.module.step,
             training={**training, **_on_cpu({name: training[name] for name in ("moments", "probe")})},
         )
+        if self._snapshot_is_due():  # first, so that a run that is killed in between takes this epoch again
+            snapshot = checkpoint.model_copy(update={"training": {}})
+            snapshot.write(self.folder / SNAPSHOTS / f"epoch-{self.module.epoch:04d}.pt")
         checkpoint.write(self.folder / CHECKPOINT)
         self._saved = time.monotonic()
         self._save_seconds = self._saved - began
@@ -95,6 +109,17 @@ class Recorder:
 
     def _epoch_ended(self) -> bool:
         return self.module.step % self.run.steps_per_epoch == 0
+
+    def _snapshot_is_due(self) -> bool:
+        return self._epoch_ended() and self.run.watching.snapshot_is_due(self.module.epoch)
+
+    def _scores(self) -> dict[str, float]:
+        run = self.run
+        if not run.watching.score_is_due(self.module.epoch, run.config.epochs):
+            return {}
+        scores = tuning_scores(self.module.method, run.config, run.preprocessing, run.reader, run.classes)
+        self._stepped = time.monotonic()  # this was no part of a step
+        return scores
 
     def _probe(self, features: Tensor, labels: Tensor) -> None:
         classes = self.run.method.setup.classes

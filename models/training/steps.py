@@ -33,6 +33,7 @@ class Steps(Dataset[dict[str, Any]]):
         self.reader, self.config, self.action = run.reader, config, run.method.setup.action
         known = [*scene_changes(run.reader.manifest.latents), *self.action.changes]
         self.changes = list(dict.fromkeys([*(change.name for change in known), *run.method.required_changes()]))
+        self.latents = [run.reader.manifest.latents.index(name) for name in run.method.required_latents()]
         self.views = run.method.views if config.mode == "poses" else 1
         self.objects, self.rows = run.objects, index.rows(config.split)
         self.sampler = EpochSampler(self.objects, config.batch_size // world_size, config.seed, rank, world_size)
@@ -43,7 +44,7 @@ class Steps(Dataset[dict[str, Any]]):
 
         # STL-10 is pre-trained on its unlabelled images, so the online probe needs batches of its own.
         self.labelled = np.empty(0, np.int64)
-        unlabelled = (index.object_label[self.objects.start : self.objects.stop] < 0).all()
+        unlabelled = (index.object_label[self.objects] < 0).all()
         if rank == 0 and unlabelled and "train" in run.reader.manifest.splits:
             candidates = np.asarray(index.objects("train"))
             self.labelled = candidates[index.object_label[candidates] >= 0]
@@ -53,7 +54,7 @@ class Steps(Dataset[dict[str, Any]]):
         if self._epoch[0] != epoch:
             self.sampler.set_epoch(epoch)
             self._epoch = epoch, list(self.sampler)
-        objects = self.objects.start + np.array(self._epoch[1][position])
+        objects = self.objects[self._epoch[1][position]]
         batch = self._read(objects, self.views, epoch)
         if len(self.labelled) > 1 and step % _STEPS_BETWEEN_LABELLED_BATCHES == 0:
             chosen = permutation(len(self.labelled), "probe", self.config.seed, step)[: len(objects)]
@@ -74,6 +75,8 @@ class Steps(Dataset[dict[str, Any]]):
                 name: torch.from_numpy(change_named(name).between(first, second, names)).float()
                 for name in self.changes
             }
+            if self.latents:
+                batch["latents"] = torch.from_numpy(index.latents[rows][..., self.latents]).float()
             if self.action.name in MATRICES:
                 batch["matrices"] = torch.from_numpy(MATRICES[self.action.name](first, second)).float()
         return batch
@@ -166,7 +169,7 @@ def make_batch(run: Run, loaded: Mapping[str, Any], views: int, generator: torch
     images = blocks.unflatten(0, (views, -1)).transpose(0, 1)
     empty = images.new_empty(len(images), views - 1, 0)
     actions = torch.cat([empty, *(changes[change.name] for change in run.method.setup.action.changes)], dim=2)
-    return Batch(images, actions, loaded["labels"], loaded.get("matrices"), changes)
+    return Batch(images, actions, loaded["labels"], loaded.get("matrices"), changes, loaded.get("latents"))
 
 
 def memory_format(device: torch.device) -> torch.memory_format:

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.table import Table
 
+from iebench.tools.cli.runs import describe_weights, eval_command
 from iebench.tools.cli.scores import describe_scores
 
 Result = Mapping[str, Any]
@@ -91,7 +92,7 @@ def _trained(summary: Result) -> list[str]:
     done = "was already trained" if summary["resumed_from_step"] == summary["steps"] else "trained"
     return [
         f"{summary['title']} {done} for {summary['epochs']:,} epoch(s): {summarise(summary['metrics'])}.",
-        f"Score it with: iebench eval {summary['checkpoint']}",
+        f"Score it with: {eval_command(summary['checkpoint'], summary['code'])}",
     ]
 
 
@@ -121,7 +122,9 @@ def _figure(value: object) -> str:
 TEXTS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["render", "saliency", "import"], _built),
     "export": _exported,
-    "inspect": lambda summary: _printable(_inspected(summary)),
+    "inspect": lambda summary: _printable(
+        describe_weights(summary) if "checkpoint" in summary else _inspected(summary)
+    ),
     "train": _trained,
     "eval": describe_scores,
     "report": _reported,

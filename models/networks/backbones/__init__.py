@@ -4,6 +4,7 @@ from iebench.benchmark.errors import InputError, choose
 from iebench.models.networks.backbones.base import Backbone
 from iebench.models.networks.backbones.libraries import TimmBackbone, TorchvisionBackbone
 from iebench.models.networks.backbones.resnet import VARIANTS, ResNet
+from iebench.models.user_code import split_code_name
 
 __all__ = ["Backbone", "ResNet", "build_backbone"]
 
@@ -12,9 +13,11 @@ _LIBRARIES = {"torchvision": TorchvisionBackbone, "timm": TimmBackbone}
 
 def build_backbone(name: str, image_size: int = 224, channels: int = 64, blocks: int = 2) -> Backbone:
     """A randomly initialised `sie`, `tv`, `tv-small`, `torchvision:NAME` or `timm:NAME`. Nothing is downloaded."""
+    if split_code_name(name):
+        raise InputError(f"The backbone {name} is code, which is run only where you name it yourself.")
     library, colon, model = name.partition(":")
     if not colon or library not in _LIBRARIES:
-        choose("backbone", name, [*VARIANTS, "torchvision:NAME", "timm:NAME"])
+        choose("backbone", name, [*VARIANTS, "torchvision:NAME", "timm:NAME", "FILE.py:build"])
         return ResNet(name, channels, blocks)
     if (channels, blocks) != (64, 2):
         raise InputError(f"Only {', '.join(VARIANTS)} can be made narrower or shallower, not {name}.")
