@@ -19,7 +19,6 @@ from iebench.models.networks.backbones import Backbone
 from iebench.models.networks.backbones.own import BackboneCode
 from iebench.models.options import Options
 from iebench.models.recipes import preprocessing_for
-from iebench.models.training.code_digest import definition_digest
 from iebench.models.training.initial import Start
 from iebench.models.training.seeds import seed_for
 
@@ -53,10 +52,10 @@ def assemble(
     with _seeded("weights", config.seed):
         method = config.build_method(kind, options, len(manifest.classes), backbone)
     expected = None
-    inherited = Lineage(np.empty(0, np.uint64), backbone_code=code and definition_digest(code.file, code.attribute))
+    inherited = Lineage(np.empty(0, np.uint64), backbone_code=code.digest if code else None)
     if start:
         parts = "all" if start.fill_rest(method, name) else "backbone"
-        record = {"source": start.name, "sha256": start.sha256, "parts": parts, "lineage": start.lineage.describe()}
+        record = {**start.origin, "parts": parts, "lineage": start.lineage.describe()}
         inherited = replace(inherited, marks=start.lineage.marks, partial=not start.lineage.known, init=record)
         expected = start.preprocessing
     elif code:

@@ -55,10 +55,8 @@ def earlier_run(folder: Path, run: Run) -> Checkpoint | None:
         logger.warning("%s is of version 1, so its lineage is unknown.%s", path, unchecked)
     elif checkpoint.code != run.code:
         raise InputError(f"The code of {run.name} has changed since {path} was trained. {_ELSEWHERE}")
-    if (
-        checkpoint.backbone_code != run.inherited.backbone_code
-        and checkpoint.config.get("backbone") == run.config.backbone
-    ):
+    same_name = checkpoint.config.get("backbone") == run.config.backbone
+    if same_name and checkpoint.backbone_code != run.inherited.backbone_code:
         raise InputError(f"The code of {run.config.backbone} has changed since {path} was trained. {_ELSEWHERE}")
 
     # A setting that is newer than the checkpoint had its default.
@@ -85,13 +83,12 @@ def _choices(
 ) -> dict[str, Any]:
     """What decides the weights beside the settings. A file may be renamed, so `init` is known by its weights."""
     statistics = [[round(value, 6) for value in preprocessing.get(name, ())] for name in ("mean", "std")]
+    start = (init or {}).get("source", "random")
+    if init and init.get("sha256"):
+        start = f"the weights {init['sha256']:.12}"
     return {
         "the choice of classes": ",".join(classes) or "all",
-        "the start": "random"
-        if init is None
-        else f"the weights {str(init.get('sha256'))[:12]}"
-        if init.get("sha256")
-        else init.get("source"),
+        "the start": start,
         "the input": "{} with mean {} and deviation {}".format(preprocessing.get("channel_order", "rgb"), *statistics),
     }
 

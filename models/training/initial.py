@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from iebench.benchmark.errors import InputError
+from iebench.benchmark.protocols.anonymity import last_name
 from iebench.benchmark.protocols.encoder import Preprocessing, UnknownInput, UnknownInputError, input_of, provenance_of
 from iebench.benchmark.protocols.encoder_check import as_features
 from iebench.benchmark.protocols.extraction import weights_digest
@@ -49,6 +50,7 @@ class Start:
         self.source, self.config = init.source, config
         self._checkpoint = _own_checkpoint(Path(init.source))
         self._encoder = load_encoder(init.source, seed=config.seed, image_size=config.input_size, **init.reading)
+        self._is_part = self._checkpoint is not None and "key" in init.reading
         self._is_code = split_code_name(init.source) is not None
         whole = isinstance(self._encoder, MethodEncoder) and not self._is_code
         self._network: Any = self._encoder.method.backbone if whole else self._encoder  # type: ignore[union-attr]
@@ -62,8 +64,12 @@ class Start:
             )
 
     @property
-    def name(self) -> str:
-        return provenance_of(self._encoder).source or Path(self.source).name
+    def origin(self) -> dict[str, Any]:
+        """What lineage records of it, which holds no path."""
+        provenance = provenance_of(self._encoder)
+        # A function may return an encoder that declares another source.
+        name = last_name(self.source) if self._is_code or not provenance.source else provenance.source
+        return {"source": name, "method": provenance.method, "sha256": self.sha256}
 
     def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """`given`, with the backbone of these weights unless the user has chosen another."""
@@ -105,7 +111,7 @@ class Start:
         if fault:
             raise InputError(
                 f"The weights of {self.source} do not fit the backbone {name}. {fault} "
-                "Leave out the backbone's settings, or give those and the `image_size=` that it was trained with."
+                "Leave out any settings of the backbone, or name one with its layers, at the `image_size=` that it had."
             )
         return backbone.train()
 
@@ -119,6 +125,8 @@ class Start:
     def fill_rest(self, method: Method, name: str) -> bool:
         """The other networks too, if they are those of this very method, for this action and of these shapes."""
         state: Mapping[str, Tensor]
+        if self._is_part:
+            return False
         if self._checkpoint:
             same = (self._checkpoint.method, self._checkpoint.config.get("action")) == (name, self.config.action)
             state = self._checkpoint.model

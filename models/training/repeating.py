@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from iebench.benchmark.actions import DEFAULT_ACTIONS
 from iebench.benchmark.errors import InputError, choose
 from iebench.benchmark.protocols.anonymity import last_name
+from iebench.models.checkpoints.format import CHECKPOINT
 from iebench.models.checkpoints.whereabouts import fingerprint_at, locate, recall, remember
 from iebench.models.config import RUN_FIELDS
 from iebench.models.methods import Method
@@ -25,6 +26,7 @@ from iebench.models.user_code import split_code_name
 logger = logging.getLogger(__name__)
 
 _KEY_DIGITS = 32
+_TIMM_FOLDER = "timm:local-dir:"
 
 
 class _Fields(BaseModel):
@@ -39,7 +41,7 @@ class _Data(_Fields):
 class _Init(_Fields):
     source: str
     sha256: str | None = None
-    reading: dict[str, str | int] = {}
+    reading: dict[str, str] = {}
 
 
 class _Filed(_Fields):
@@ -81,10 +83,12 @@ def record_of(run: Run, ranks: int) -> dict[str, Any]:
     if run.classes:
         fields["classes"] = list(run.classes)
     if run.init and (began := run.inherited.init):
-        if began["sha256"] and Path(run.init.source).exists():
-            remember(Path(run.init.source), began["sha256"][:_KEY_DIGITS])
+        source, place = began["source"], Path(run.init.source.removeprefix("hf:").removeprefix(_TIMM_FOLDER))
+        if began["sha256"] and place.expanduser().exists():
+            remember(place.expanduser(), began["sha256"][:_KEY_DIGITS])
+            source = source.removeprefix("hf:")  # which elsewhere would be a name on the Hub
         reading = {name: value for name, value in run.init.reading.items() if not split_code_name(value)}
-        fields["init"] = {"source": began["source"], "sha256": began["sha256"], "reading": reading}
+        fields["init"] = {"source": source, "sha256": began["sha256"], "reading": reading}
     return {**fields, "ranks": ranks, **run.settings}
 
 
@@ -158,9 +162,13 @@ def _init(given: Init | None, filed: _Init | None, path: Path) -> Init | None:
     for name in filed.reading:
         choose(f"entry of {path}'s init", name, READING)
     if given:
-        return replace(given, reading=filed.reading) if last_name(given.source) == last_name(filed.source) else given
+        names = {last_name(given.source), CHECKPOINT if Path(given.source, CHECKPOINT).is_file() else None}
+        return replace(given, reading=filed.reading) if last_name(filed.source) in names else given
     noted = recall(filed.sha256[:_KEY_DIGITS]) if filed.sha256 else None
-    source = str(noted) if noted and noted.exists() else filed.source
+    scheme = _TIMM_FOLDER * filed.source.startswith(_TIMM_FOLDER)
+    source = f"{scheme}{noted}" if noted and noted.exists() else filed.source
+    if split_code_name(source):
+        raise InputError(f"{source} is code, and a settings file never runs any. If you trust it, give it as `init=`.")
     if ":" not in source and not Path(source).exists():
         raise InputError(f"{path} is of a run that began from {source}, which was not found. Give `init=`.")
     return Init(source, filed.reading, filed.sha256)

@@ -38,7 +38,8 @@ def _ours(summary: Result) -> Iterator[str]:
     classes = f", in the classes {', '.join(lineage['classes'])}" if "classes" in lineage else ""
     yield f"Trained on {data['objects']} objects of the {lineage['split']} split of {data['name']}{classes}."
     if init := lineage.get("init"):
-        yield f"{'Every network' if init.get('parts') == 'all' else 'The backbone'} began from {init.get('source')}."
+        taken = "Every network" if init.get("parts") == "all" else "The backbone"
+        yield f"{taken} began from {init.get('source')} ({init.get('method')})."
     if not lineage["known"]:
         yield "Its lineage is unknown: it may have seen other objects too."
     yield from _contents(summary)

@@ -1,5 +1,6 @@
 """The user's own network as a backbone."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,15 +13,17 @@ from torch import Tensor, nn
 from iebench.benchmark.errors import IebenchError, InputError
 from iebench.benchmark.protocols.encoder_check import as_features
 from iebench.models.networks.backbones.base import Backbone
+from iebench.models.training.code_digest import definition_digest
 from iebench.models.user_code import load_attribute, split_code_name
 
 
 class ModuleBackbone(Backbone):
     """Any module that evaluation can score. A map that it returns is averaged over its positions, as it is there."""
 
-    def __init__(self, net: nn.Module, image_size: int) -> None:
+    def __init__(self, net: nn.Module, image_size: int, code_sha256: str | None = None) -> None:
         super().__init__()
         self.net: Any = net
+        self.code_sha256 = code_sha256
         with torch.no_grad():
             output = self.net.eval()(torch.zeros(2, 3, image_size, image_size))
         # Only the shape is judged: a blank image may well give features that are not finite.
@@ -30,6 +33,10 @@ class ModuleBackbone(Backbone):
 
     def __getattr__(self, name: str) -> Any:
         return self.net.feature_maps if name == "feature_maps" else super().__getattr__(name)
+
+    def extra_repr(self) -> str:
+        """Cached features and results are told apart by this, where the same weights run in other code."""
+        return f"code={self.code_sha256}" if self.code_sha256 else ""
 
     def forward(self, images: Tensor) -> Tensor:
         return self._pooled(self.net(images))
@@ -52,6 +59,7 @@ class BackboneCode:
     file: Path
     attribute: str
     make: Callable[..., Any]
+    digest: str
 
     @property
     def name(self) -> str:
@@ -64,7 +72,7 @@ class BackboneCode:
             net = self.make(image_size=image_size) if sized else self.make()
             if not isinstance(net, nn.Module):
                 raise InputError(f"{self.name} returned a {type(net).__name__}. Return a torch.nn.Module.")
-            return ModuleBackbone(net, image_size)
+            return ModuleBackbone(net, image_size, self.digest)
         except IebenchError:
             raise
         except Exception as error:
@@ -82,6 +90,7 @@ def find_backbone(name: object) -> BackboneCode | None:
         return None
     file, attribute = named
     found = load_attribute(Path(file), attribute)
-    if isinstance(found, nn.Module) or not callable(found):
+    if not callable(found):
         raise InputError(f"{attribute} in {file} must be a function or a class that makes a torch.nn.Module.")
-    return BackboneCode(Path(file), attribute, found)
+    make = (lambda: copy.deepcopy(found)) if isinstance(found, nn.Module) else found
+    return BackboneCode(Path(file), attribute, make, definition_digest(Path(file), attribute))
