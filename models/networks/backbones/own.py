@@ -20,10 +20,9 @@ from iebench.models.user_code import load_attribute, split_code_name
 class ModuleBackbone(Backbone):
     """Any module that evaluation can score. A map that it returns is averaged over its positions, as it is there."""
 
-    def __init__(self, net: nn.Module, image_size: int, code_sha256: str | None = None) -> None:
+    def __init__(self, net: nn.Module, image_size: int) -> None:
         super().__init__()
         self.net: Any = net
-        self.code_sha256 = code_sha256
         with torch.no_grad():
             output = self.net.eval()(torch.zeros(2, 3, image_size, image_size))
         # Only the shape is judged: a blank image may well give features that are not finite.
@@ -33,10 +32,6 @@ class ModuleBackbone(Backbone):
 
     def __getattr__(self, name: str) -> Any:
         return self.net.feature_maps if name == "feature_maps" else super().__getattr__(name)
-
-    def extra_repr(self) -> str:
-        """Cached features and results are told apart by this, where the same weights run in other code."""
-        return f"code={self.code_sha256}" if self.code_sha256 else ""
 
     def forward(self, images: Tensor) -> Tensor:
         return self._pooled(self.net(images))
@@ -72,7 +67,7 @@ class BackboneCode:
             net = self.make(image_size=image_size) if sized else self.make()
             if not isinstance(net, nn.Module):
                 raise InputError(f"{self.name} returned a {type(net).__name__}. Return a torch.nn.Module.")
-            return ModuleBackbone(net, image_size, self.digest)
+            return ModuleBackbone(net, image_size)
         except IebenchError:
             raise
         except Exception as error:
