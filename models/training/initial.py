@@ -53,7 +53,7 @@ class Start:
         self._is_part = self._checkpoint is not None and "key" in init.reading
         self._is_code = split_code_name(init.source) is not None
         whole = isinstance(self._encoder, MethodEncoder) and not self._is_code
-        self._network: Any = self._encoder.method.backbone if whole else self._encoder  # type: ignore[union-attr]
+        self._network: Any = self._encoder.get_submodule("method.backbone") if whole else self._encoder
         self.preprocessing = _input_of(self._encoder)
         self.lineage = _lineage_of(self._encoder, reader)
         # Random weights follow the run's seed, like those of any other run.

@@ -113,7 +113,7 @@ def plan_run(
     _check_mode(config, reader, data)
     chosen, objects = _objects_of(reader, config.split, classes)
     watching.check(config, reader, chosen)
-    if start := init and Start(init, config, reader):
+    if start := Start(init, config, reader) if init else None:
         config, options = resolved(start.settings(given))
     _check_settings_apply(config, given)
     if code := find_backbone(config.backbone):
