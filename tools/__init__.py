@@ -6,6 +6,7 @@ Each imports what it needs when it is called, so importing this package loads ne
 from iebench.tools.comparing import compare
 from iebench.tools.evaluation import evaluate_checkpoint
 from iebench.tools.exchange import export_dataset, import_dataset
+from iebench.tools.features import extract_features
 from iebench.tools.inspection import inspect_dataset
 from iebench.tools.miniature import run_miniature
 from iebench.tools.rendering import render_dataset
@@ -18,6 +19,7 @@ __all__ = [
     "compare",
     "evaluate_checkpoint",
     "export_dataset",
+    "extract_features",
     "import_dataset",
     "inspect_dataset",
     "make_report",

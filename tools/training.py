@@ -47,11 +47,12 @@ def train(
     """Train a reference method, or your own. Run it again to resume.
 
     Args:
-        method: seq-jepa, equicaps, capsie (a reconstruction), sie, sen, equimod, augself, simclr, vicreg, byol,
-            simsiam or supervised; or your own, as FILE.py:Class or, from Python, as a subclass of `Method`.
+        method: seq-jepa, equicaps, capsie (a reconstruction), sie, sen, equimod, augself, conditional-byol,
+            conv-jepa, simclr, vicreg, vicreg-trajectory, byol, simsiam, lejepa or supervised; or your own, as
+            FILE.py:Class or, from Python, as a subclass of `Method`.
         data: A dataset's folder. Its kind picks poses, augmentations or saccades.
         out: The folder for checkpoint.pt, the settings and the logs.
-        recipe: sie, seqjepa2024 or seqjepa2025. By default seqjepa2025 for seq-jepa and on images, or else sie.
+        recipe: sie, seqjepa2024 or seqjepa2025. By default the last for its own methods and on images, or else sie.
         action: What the method is told of the change between views: changes joined by +, such as
             rotation+translation, or none. By default rotation, or the dataset's own.
         settings: Any settings by name, in place of the recipe's and the method's.
@@ -91,6 +92,7 @@ def train(
     arguments = dict(locals())
     from iebench.benchmark.protocols.encoder import UnknownInputError
     from iebench.models.training.assembly import announce
+    from iebench.models.training.folder import settings_to_keep
     from iebench.models.training.initial import READING, Init
     from iebench.models.training.repeating import Request, completed
     from iebench.models.training.run import plan_run
@@ -104,9 +106,9 @@ def train(
     reading = {name: arguments[name] for name in READING if arguments[name] is not None}
     asked = completed(Request(method, data, given, classes, None if init is None else Init(str(init))), reading, config)
     assert asked.method is not None and asked.data is not None
+    chosen, watching = {**settings_to_keep(out), **asked.settings}, Watching(snapshot_every, score_every, logger)
     try:
-        watching = Watching(snapshot_every, score_every, logger)
-        run = plan_run(asked.method, asked.data, asked.settings, asked.classes, asked.init, watching)
+        run = plan_run(asked.method, asked.data, chosen, asked.classes, asked.init, watching)
     except UnknownInputError as error:
         raise UnknownInputError(error.unknown, partial(whole_call, train, arguments)) from None
     announce(run.inherited, run.preprocessing, run.config.backbone)

@@ -62,7 +62,7 @@ def assemble(
         inherited = replace(inherited, partial=not _follows_the_seed(method.backbone, code, config))
         net = method.backbone.get_submodule("net")
         expected = preprocessing_of(net) if getattr(net, "preprocessing", None) else None
-    preprocessing = preprocessing_for(manifest, config.image_size)
+    preprocessing = preprocessing_for(manifest, config.image_size, config.image_set)
     if expected:
         preprocessing = Preprocessing(config.image_size, *_statistics(expected), expected.channel_order)
     return Assembly(method, preprocessing, inherited)

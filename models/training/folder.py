@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -59,8 +59,8 @@ def earlier_run(folder: Path, run: Run) -> Checkpoint | None:
     if same_name and checkpoint.backbone_code != run.inherited.backbone_code:
         raise InputError(f"The code of {run.config.backbone} has changed since {path} was trained. {_ELSEWHERE}")
 
-    # A setting that is newer than the checkpoint had its default.
-    defaults = Config().model_dump(mode="json")
+    # A setting that is newer than the checkpoint had its default then.
+    defaults = Config().model_dump(mode="json") | run.method.Options.model_construct().model_dump(mode="json")
     before = {
         **defaults,
         **checkpoint.config,
@@ -91,6 +91,15 @@ def _choices(
         "the start": start,
         "the input": "{} with mean {} and deviation {}".format(preprocessing.get("channel_order", "rgb"), *statistics),
     }
+
+
+def settings_to_keep(folder: Path) -> dict[str, Any]:
+    """A run that began without the recipe's additions goes on without them."""
+    path = folder / CHECKPOINT
+    with suppress(InputError):  # `earlier_run` reports it
+        if path.is_file() and not Checkpoint.from_fields(read_checkpoint(path), path).config.get("paper_additions"):
+            return {"paper_additions": False}
+    return {}
 
 
 def lineage_for(run: Run, earlier: Checkpoint | None) -> Lineage:

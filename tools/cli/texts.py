@@ -10,6 +10,7 @@ from rich.table import Table
 from iebench.tools.cli.comparison import describe_comparison
 from iebench.tools.cli.runs import describe_weights, eval_command
 from iebench.tools.cli.scores import describe_scores
+from iebench.tools.cli.wording import with_flags
 
 Result = Mapping[str, Any]
 
@@ -85,6 +86,11 @@ def _exported(result: Result) -> list[str]:
     return [f"{result['out']}: {counts}, listed in {', '.join(result['lists'])}"]
 
 
+def _extracted(result: Result) -> list[str]:
+    counts = f"{result['width']:,} features of {result['images']:,} images in {result['split']}"
+    return [*map(with_flags, result["encoder"]["notes"]), f"{result['out']}: {counts}"]
+
+
 def _trained(summary: Result) -> list[str]:
     if "checkpoint" not in summary:
         return [f"{name}: {value}" for name, value in summary["config"].items()]
@@ -128,6 +134,7 @@ TEXTS: dict[str, Callable[[Any], Any]] = {
     ),
     "train": _trained,
     "eval": describe_scores,
+    "features": _extracted,
     "compare": describe_comparison,
     "report": _reported,
     "miniature": lambda result: [result["text"], f"A miniature, not the papers' benchmark. See {result['report']}"],
