@@ -77,7 +77,8 @@ def evaluate_checkpoint(
         frame: The translation frame of released 4 x 4 EquiCaps weights, which need it.
         key: The prefix of the network to score in a file that holds several, such as student.backbone.
         stem: What a ResNet's 3 x 3 stem is, which its weights do not show.
-        arch: The network whose weights the file holds, as timm:NAME.
+        arch: The network whose weights the file holds: timm:NAME, or the FILE.py:build that a checkpoint of `train()`
+            had as its backbone. That file is run.
         layer: Score this block or stage, counted from 1, or from the end if it is negative.
         pool: Score the class token, or the mean over patches or positions, in place of the network's own features.
         method: Your own method that the checkpoint was trained with, as FILE.py:Class or, from Python, as the class.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.files import file_digest
 from iebench.benchmark.protocols.encoder import Preprocessing, Provenance
 from iebench.models.checkpoints.format import CHECKPOINT, Checkpoint
+from iebench.models.checkpoints.own_backbone import named_backbone
 from iebench.models.checkpoints.reading import read_checkpoint
 from iebench.models.checkpoints.sharing import computed_once
 from iebench.models.checkpoints.whereabouts import locate
@@ -60,11 +62,13 @@ class MethodEncoder(nn.Module):
         return f"code={self.code_sha256}" if self.code_sha256 else ""
 
 
-def load_checkpoint(path: str | Path, method: str | type[Method] | None = None) -> MethodEncoder:
+def load_checkpoint(
+    path: str | Path, method: str | type[Method] | None = None, arch: str | None = None
+) -> MethodEncoder:
     """The encoder in a `checkpoint.pt` of `train`, or in its folder, on the CPU and in evaluation mode.
 
     No code that the file names is run. A method from your own file therefore gives only its backbone, unless you
-    pass its class, or `FILE.py:Class`, as `method`.
+    pass its class, or `FILE.py:Class`, as `method`. A backbone of your own needs its `FILE.py:build` as `arch`.
 
     Returns:
         A module from normalised images (B, 3, H, W) to features (B, D), with its `preprocessing`. It has `embed`,
@@ -75,39 +79,51 @@ def load_checkpoint(path: str | Path, method: str | type[Method] | None = None) 
         'sie'
     """
     path = Path(path) / CHECKPOINT if Path(path).is_dir() else Path(path)
-    return encoder_of(read_checkpoint(path), path, method)
+    return encoder_of(read_checkpoint(path), path, method, arch)
 
 
-def encoder_of(content: Any, path: Path, given: str | type[Method] | None = None) -> MethodEncoder:
+def encoder_of(
+    content: Any, path: Path, given: str | type[Method] | None = None, arch: str | None = None
+) -> MethodEncoder:
     """`load_checkpoint` for a file that has been read already."""
     checkpoint = Checkpoint.from_fields(content, path)
+    code, changes = named_backbone(checkpoint, path, arch, given is not None)
     name, kind = (checkpoint.method, METHODS.get(checkpoint.method)) if given is None else find_method(given)
     state = checkpoint.model
     try:
         config = parse(Config, checkpoint.config)
+        backbone = partial(config.build_backbone, code)
         with torch.random.fork_rng(devices=[]):
             if kind is None:
-                method = Method(config.build_backbone(), Setup(config.mode, Action(config.action), config.input_size))
+                method = Method(backbone(), Setup(config.mode, Action(config.action), config.input_size))
                 state = {key: value for key, value in state.items() if key.startswith("backbone.")}
             else:
                 options = parse(kind.Options, checkpoint.config)
-                method = config.build_method(kind, options, len(checkpoint.dataset["classes"]))
+                method = config.build_method(kind, options, len(checkpoint.dataset["classes"]), backbone)
         preprocessing = Preprocessing(**checkpoint.preprocessing)
         provenance = _provenance(checkpoint, config, path, backbone_only=kind is None)
     except (InputError, KeyError, TypeError) as error:
         raise InputError(f"{path} does not describe a model that this iebench can build: {error}") from error
-    load_weights(method, state, path, None if given is None else name)
+    named = [name] * (given is not None) + ([code.name] if code else [])
+    load_weights(method, state, path, " with ".join(named))
+    if code and changes:  # `arch` keeps its cached features and its results apart from those of the trained code
+        provenance = replace(provenance, notes=(*provenance.notes, *changes), arch=f"{code.name}@{code.digest[:8]}")
     encoder = MethodEncoder(method, preprocessing, provenance)
     if given is not None:
         encoder.provenance = replace(
             provenance, notes=(*provenance.notes, *_code_notes(checkpoint, name, encoder.code_sha256))
         )
     encoder.lineage = checkpoint.lineage  # type: ignore[assignment]
+    return with_views_of(config, encoder).eval()
+
+
+def with_views_of(config: Config, encoder: MethodEncoder) -> MethodEncoder:
+    """Declare how the run draws its saccades or its augmentations."""
     if config.mode == "saccades":
         encoder.saccades = config.saccades  # type: ignore[assignment]
     elif config.mode == "augmentations":
-        encoder.augmentations = config.augmentations(method.views)  # type: ignore[assignment]
-    return encoder.eval()
+        encoder.augmentations = config.augmentations(encoder.method.views)  # type: ignore[assignment]
+    return encoder
 
 
 def _code_notes(checkpoint: Checkpoint, name: str, code: str | None) -> list[str]:

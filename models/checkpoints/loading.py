@@ -28,7 +28,7 @@ from iebench.models.user_code import load_attribute
 _PURPOSES = {
     "key": "files that hold several networks",
     "stem": "other projects' ResNets, read without `arch=`",
-    "arch": "other projects' files of weights",
+    "arch": "files of weights",
     "method": "checkpoints of `train()`",
 }
 
@@ -61,7 +61,8 @@ def load_encoder(
         frame: `object` or `base`, the translation frame of released 4 x 4 EquiCaps weights, which need it.
         key: The prefix of the network to take from a file that holds several, such as `student.backbone`.
         stem: `padded-1`, `padded-2` or `pooled`: what a ResNet's 3 x 3 stem is, which its weights do not show.
-        arch: `timm:NAME`, the network whose weights the file holds.
+        arch: The network whose weights the file holds: `timm:NAME`, or the `FILE.py:build` that a checkpoint of
+            `train` had as its backbone, which runs that file.
         layer: Take the features from this block or stage, counted from 1, or from the end if it is negative.
         pool: `cls` for the class token, or `mean` for the mean over patches or positions, in place of its own way.
         method: The `Method` subclass that a checkpoint was trained with, or `FILE.py:Class`, which runs that file.
@@ -139,8 +140,8 @@ def _from_file(path: Path, choices: _Choices, frame: str | None, size: int | Non
         raise InputError(f"There is no checkpoint file at {path}. Give the file itself.")
     content = read_any(path)
     if isinstance(content, dict) and Checkpoint.recognises(content):
-        choices.allow(path, "key", "method")
-        return with_key(encoder_of(content, path, choices.method), choices.key)
+        choices.allow(path, "key", "method", "arch")
+        return with_key(encoder_of(content, path, choices.method, choices.arch), choices.key)
     if choices.arch is not None:
         choices.allow(path, "key", "arch")
         return architecture_encoder(content, path, choices.key, Architecture(choices.arch, size))

@@ -44,14 +44,14 @@ class TorchvisionBackbone(Backbone):
 
 
 class TimmBackbone(Backbone):
-    def __init__(self, name: str, image_size: int) -> None:
+    def __init__(self, name: str, image_size: int, **settings: Any) -> None:
         import timm
 
         super().__init__()
         # Only registered names pass: timm would treat `hf-hub:` and `local-dir:` as places to read from.
         _check_name("timm", name, [*timm.list_models(), *timm.list_pretrained()])
         fixed = timm.get_pretrained_cfg(name).fixed_input_size  # type: ignore[union-attr]
-        settings: dict[str, Any] = {"img_size": image_size} if fixed else {}
+        settings |= {"img_size": image_size} if fixed else {}
         self.net: Any = timm.create_model(name, pretrained=False, num_classes=0, **settings)
         self.width = _output_width(self, image_size)
 
