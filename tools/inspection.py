@@ -60,9 +60,9 @@ def inspect_dataset(
             raise InputError(
                 f"{dataset} holds weights, and `html=` and `reindex=True` are for datasets. Leave them out."
             )
-        from iebench.models.checkpoints.summary import describe_file, describe_run
+        from iebench.models.checkpoints.summary import describe_file, describe_model, describe_run
 
-        return (describe_run if kind == "run" else describe_file)(Path(str(location)))
+        return {"file": describe_file, "run": describe_run, "model": describe_model}[kind](Path(str(location)))
     if html and html.is_dir():
         raise InputError(f"{html} is a folder. Give `html=` the name of a file, such as {html / 'dataset.html'}.")
     if reindex:
@@ -95,6 +95,8 @@ def _kind_of_weights(path: Path) -> str | None:
         )
     if not path.is_dir() or is_dataset(path):
         return None
+    if (path / "config.json").is_file() and any(path.glob("*.safetensors")) and not (path / "checkpoint.pt").exists():
+        return "model"
     return "run" if any((path / name).is_file() for name in ("checkpoint.pt", "resolved-config.json")) else None
 
 

@@ -29,6 +29,7 @@ def train(
     channel_order: Literal["rgb", "bgr"] | None = None,
     key: str | None = None,
     stem: Literal["padded-1", "padded-2", "pooled"] | None = None,
+    arch: str | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     image_size: int | None = None,
@@ -64,6 +65,7 @@ def train(
         channel_order: Likewise, the order that `init=` expects.
         key: Likewise, the prefix of the network to take from `init=`.
         stem: Likewise, what the 3 x 3 stem of `init=` is.
+        arch: Likewise, the network whose weights `init=` holds.
         epochs: Passes over the objects. By default, the recipe's.
         batch_size: Objects in a step, over all devices. By default, the recipe's.
         image_size: The side in pixels. By default the recipe's, or the dataset's if that is smaller.

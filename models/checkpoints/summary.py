@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from iebench.benchmark.errors import InputError
+from iebench.benchmark.errors import InputError, MissingDependencyError
 from iebench.benchmark.io.files import file_digest
 from iebench.benchmark.protocols.encoder import UnknownInput, input_of, provenance_of
 from iebench.models.checkpoints.format import CHECKPOINT, METRICS, RESOLVED_CONFIG, SNAPSHOTS, Checkpoint
@@ -31,6 +31,14 @@ def describe_file(path: Path) -> dict[str, Any]:
     ours = isinstance(content, dict) and Checkpoint.recognises(content)
     fields = _ours(Checkpoint.from_fields(content, path)) if ours else _foreign(content, path)
     return {"checkpoint": str(path), "bytes": path.stat().st_size, "sha256": file_digest(path), **fields}
+
+
+def describe_model(folder: Path) -> dict[str, Any]:
+    """One in the format of transformers."""
+    files = sorted(folder.glob("*.safetensors"))
+    values = _values_by_part({key: value for file in files for key, value in read_any(file).items()})
+    size = sum(file.stat().st_size for file in files)
+    return {"checkpoint": str(folder), "bytes": size, "kind": "weights", "values": values, **_reading(folder)}
 
 
 def _ours(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -56,16 +64,15 @@ def _ours(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _foreign(content: Any, path: Path) -> dict[str, Any]:
-    fields = {"kind": "weights", "values": _values_by_part(weights_in(content, path).state)}
+    return {"kind": "weights", "values": _values_by_part(weights_in(content, path).state), **_reading(path)}
+
+
+def _reading(path: Path) -> dict[str, Any]:
+    """How other people's weights are read, and under `needs`, the arguments that scoring them takes."""
     try:
-        return fields | describe_encoder(path)
-    except InputError as error:  # it may yet be scored, with more arguments
-        return fields | {"notes": [str(error)], "preprocessing": None, "needs": None}
-
-
-def describe_encoder(path: Path) -> dict[str, Any]:
-    """How other people's weights are read, and which arguments they `needs` to be scored."""
-    encoder = load_encoder(path)
+        encoder = load_encoder(path)
+    except (InputError, MissingDependencyError) as error:  # it may yet be scored, with more arguments
+        return {"notes": [str(error)], "preprocessing": None, "needs": None}
     expected, notes = input_of(encoder), list(provenance_of(encoder).notes)
     if isinstance(expected, UnknownInput):
         return {"notes": notes, "preprocessing": None, "needs": list(expected.needs)}

@@ -25,10 +25,10 @@ from iebench.models.checkpoints.whereabouts import fingerprint_at
 from iebench.models.config import Config
 from iebench.models.methods import METHODS, Method
 from iebench.models.networks.backbones import Backbone, ResNet
-from iebench.models.networks.backbones.described import DESCRIBED, describe
+from iebench.models.networks.backbones.described import DESCRIBED, describe, timm_name
 from iebench.models.user_code import split_code_name
 
-READING = ("normalise", "channel_order", "key", "stem")
+READING = ("normalise", "channel_order", "key", "stem", "arch")
 """The arguments of `load_encoder` that `train` passes on."""
 _SHAPE = ("backbone", "backbone_channels", "backbone_blocks", "backbone_description")
 _LARGEST_DIFFERENCE = 1e-3
@@ -49,7 +49,11 @@ class Start:
     def __init__(self, init: Init, config: Config, reader: ShardReader) -> None:
         self.source, self.config = init.source, config
         self._checkpoint = _own_checkpoint(Path(init.source))
-        self._encoder = load_encoder(init.source, seed=config.seed, image_size=config.input_size, **init.reading)
+        reading = dict(init.reading)
+        if self._checkpoint and all(map(split_code_name, [self._checkpoint.config.get("backbone"), config.backbone])):
+            reading.setdefault("arch", config.backbone)
+        self._arch = reading.get("arch")
+        self._encoder = load_encoder(init.source, seed=config.seed, image_size=config.input_size, **reading)
         self._is_part = self._checkpoint is not None and "key" in init.reading
         self._is_code = split_code_name(init.source) is not None
         whole = isinstance(self._encoder, MethodEncoder) and not self._is_code
@@ -83,18 +87,17 @@ class Start:
 
     def _backbone_settings(self) -> dict[str, Any] | None:
         network, recorded = self._network, provenance_of(self._encoder).settings or {}
-        if self._is_code:
-            return {"backbone": self.source}
+        if self._is_code or split_code_name(self._arch):
+            return {"backbone": self.source if self._is_code else self._arch}
         if "backbone" in recorded:
             if split_code_name(recorded["backbone"]):  # a name from a file, which must not be run
                 return None
             return {name: recorded[name] for name in _SHAPE if name in recorded}
         if isinstance(network, ResNet):
             return dict(zip(_SHAPE, [network.variant, network.width // 8, len(network.layer1)], strict=False))
-        if architecture := getattr(network, "pretrained_cfg", {}).get("architecture"):
-            return {"backbone": f"timm:{architecture}"}
-        description = describe(network)
-        return description and {"backbone": DESCRIBED, "backbone_description": description}
+        if description := describe(network):
+            return {"backbone": DESCRIBED, "backbone_description": description}
+        return {"backbone": f"timm:{name}"} if (name := timm_name(network)) else None
 
     def fill_backbone(self, backbone: Backbone, name: str) -> Backbone:
         """Every weight must have its place, and the two must then give the same features."""

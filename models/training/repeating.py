@@ -94,6 +94,8 @@ def record_of(run: Run, ranks: int) -> dict[str, Any]:
 
 def completed(given: Request, reading: Mapping[str, Any], path: Path | None) -> Request:
     """`given` over the file at `path`. `reading` holds the user's arguments for opening the weights to start from."""
+    if split_code_name(reading.get("arch")):
+        given = replace(given, settings={"backbone": reading["arch"], **given.settings})
     request = _over_file(given, path) if path else given
     if request.method is None or request.data is None:
         missing = "a method" if request.method is None else "`data=`"

@@ -9,7 +9,7 @@ import torch
 from iebench.benchmark.errors import InputError, require_extra
 from iebench.benchmark.protocols.encoder import Preprocessing, Provenance
 from iebench.benchmark.shards import ShardReader
-from iebench.models.checkpoints.encoder import MethodEncoder
+from iebench.models.checkpoints.encoder import MethodEncoder, with_views_of
 from iebench.models.config import Config
 from iebench.models.methods import Method
 
@@ -50,9 +50,7 @@ def tuning_scores(
     """The quick protocol's usual scores on tuning objects, each as tuning_NAME. A failure does not end the run."""
     from iebench.benchmark.protocols.evaluation import evaluate
 
-    encoder = MethodEncoder(method, preprocessing, Provenance())
-    if config.mode == "saccades":
-        encoder.saccades = config.saccades  # type: ignore[assignment]
+    encoder = with_views_of(config, MethodEncoder(method, preprocessing, Provenance()))
     device = next(method.parameters()).device
     try:
         with torch.random.fork_rng(devices=[]):

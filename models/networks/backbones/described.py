@@ -1,18 +1,22 @@
 """Other projects' networks that no name stands for, as plain values from which a checkpoint builds them again."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from torch import nn
 
-from iebench.benchmark.errors import InputError
+from iebench.benchmark.errors import InputError, require_extra
 from iebench.models.networks.backbones.base import Backbone
+from iebench.models.networks.backbones.libraries import TimmBackbone
 from iebench.models.networks.backbones.own import ModuleBackbone
 from iebench.models.networks.backbones.staged import StagedResNet, Stem
 
 DESCRIBED = "described"
 """The `backbone` of a run whose `backbone_description` says what it is."""
+_UNSAFE = re.compile(r"^_|implementation|kernels|backbone|pretrained|name_or_path|^architectures|dtype|_version$")
 
 
 def describe(network: Any) -> dict[str, Any] | None:
@@ -28,7 +32,12 @@ def describe(network: Any) -> dict[str, Any] | None:
             "bottleneck": [groups, block.conv2.in_channels // groups] if hasattr(block, "conv3") else None,
             "outputs": network.width if isinstance(network.last, nn.Conv2d) else None,
         }
-    if type(network).__name__ == "VisionTransformer" and hasattr(network, "patch_embed"):
+    if hasattr(model := getattr(getattr(network, "source", network), "model", None), "save_pretrained"):
+        config = _plain(json.loads(model.config.to_json_string(use_diff=False)))  # type: ignore[union-attr]
+        return {"kind": "transformers", "config": config, "pooler": getattr(model, "pooler", None) is not None}
+    if (name := timm_name(network)) and isinstance(getattr(network, "fc_norm", None), nn.LayerNorm):
+        return {"kind": "averaging", "name": name}
+    if not name and type(network).__name__ == "VisionTransformer" and hasattr(network, "patch_embed"):
         return {
             "kind": "transformer",
             "size": network.patch_embed.img_size[0],
@@ -38,6 +47,10 @@ def describe(network: Any) -> dict[str, Any] | None:
             "heads": network.blocks[0].attn.num_heads,
         }
     return None
+
+
+def timm_name(network: nn.Module) -> str | None:
+    return getattr(network, "pretrained_cfg", {}).get("architecture")
 
 
 def build_described(description: Mapping[str, Any], image_size: int) -> Backbone:
@@ -62,4 +75,36 @@ def _transformer(image_size: int, size: int, patch: int, width: int, depth: int,
     return ModuleBackbone(VisionTransformer(size, patch, num_classes=0, dynamic_img_size=True, **shape), image_size)
 
 
-_BUILDERS: dict[str, Any] = {"resnet": _resnet, "transformer": _transformer}
+def _averaging(image_size: int, name: str) -> Backbone:
+    """A transformer of timm that averages its patches, as fine-tuned masked autoencoders do."""
+    return TimmBackbone(name, image_size, global_pool="avg")
+
+
+def _of_transformers(image_size: int, config: Mapping[str, Any], pooler: bool) -> Backbone:
+    require_extra("hf", "transformers", "A backbone in the format of transformers")
+    import transformers
+
+    from iebench.models.checkpoints.huggingface import HubModel
+    from iebench.models.checkpoints.readout import Readout
+
+    fields = _plain(config)
+    if str(title := fields.pop("model_type")).startswith("timm"):
+        raise ValueError("it names a wrapper of timm")
+    model = transformers.AutoModel.from_config(transformers.CONFIG_MAPPING[title](**fields), trust_remote_code=False)
+    if not pooler and hasattr(model, "pooler"):
+        model.pooler = None
+    source = HubModel(model, image_size, title)
+    return ModuleBackbone(source if source.pools else Readout(source, None, None, image_size, title), image_size)
+
+
+def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Without labels, paths, and whatever could name code, kernels or weights to fetch."""
+    return {key: value for key, value in dict(config).items() if not (isinstance(value, dict) or _UNSAFE.search(key))}
+
+
+_BUILDERS: dict[str, Any] = {
+    "resnet": _resnet,
+    "transformer": _transformer,
+    "averaging": _averaging,
+    "transformers": _of_transformers,
+}

@@ -10,6 +10,7 @@ import torch
 import torchvision
 from synthetic import build_synthetic
 
+from iebench.benchmark.protocols.encoder import preprocessing_of
 from iebench.benchmark.shards import ShardReader
 from iebench.benchmark.shards.identity import among, identities
 from iebench.models import load_checkpoint, load_encoder
@@ -26,7 +27,7 @@ STILL = {"optimiser": "sgd", "lr": 1e-30, **AS_INIT}
 def features(encoder, side=20):
     pixels = torch.randint(256, (3, 3, side, side), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        return encoder(encoder.preprocessing.normalise(pixels))
+        return encoder(preprocessing_of(encoder).normalise(pixels))
 
 
 def assert_starts_as(first, folder, side=20, **code):
@@ -99,7 +100,7 @@ def dino():
         (lambda: StagedResNet(Stem(), 8, [1] * 4, (2, 4), None).state_dict(), {"normalise": "cifar10"}),
         (dino, {}),
         (
-            lambda: timm.create_model("test_vit", img_size=32).state_dict(),
+            lambda: timm.create_model("test_vit", img_size=32, global_pool="avg").state_dict(),
             {"arch": "timm:test_vit", "normalise": "imagenet"},
         ),
     ],
@@ -116,7 +117,7 @@ def test_another_projects_file_gives_the_same_features_without_it(train, cli, tm
 
 
 @pytest.mark.parametrize("kind", ["ViT", "ResNet"])
-def test_a_model_of_transformers_likewise(train, tmp_path, kind):
+def test_a_model_of_transformers_likewise(train, cli, tmp_path, kind):
     transformers = pytest.importorskip("transformers")
     small = {
         "ViT": dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16, patch_size=4),
@@ -126,6 +127,8 @@ def test_a_model_of_transformers_likewise(train, tmp_path, kind):
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "theirs")
     train("vicreg", "poses", "--init", f"hf:{tmp_path / 'theirs'}", "--normalise", "imagenet", **STILL)
     first = load_encoder(tmp_path / "theirs", normalise="imagenet")
+    assert f"Read as {kind}Model" in cli("inspect", tmp_path / "theirs").out
+    cli("train", "--config", tmp_path / "run/resolved-config.json", "--out", tmp_path / "again", "--device", "cpu")
     (tmp_path / "theirs").rename(tmp_path / "gone")
     assert_starts_as(first, tmp_path / "run")
     assert tmp_path.name.encode() not in (tmp_path / "run/checkpoint.pt").read_bytes()

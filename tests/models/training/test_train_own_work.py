@@ -251,6 +251,13 @@ def test_snapshots_and_scores_leave_the_weights_alone(train, cli, tmp_path):
     assert "2 of 3 epoch(s), 4 step(s), cannot be resumed" in cli("inspect", snapshot).out
 
 
+@pytest.mark.parametrize("data", ["augmentations", "saccades"])
+def test_images_are_scored_too_and_training_goes_on_as_before(train, tmp_path, data):
+    train("seq-jepa", data, epochs=2, out=tmp_path / "plain", layers=1)
+    assert "tuning_top1" in train("seq-jepa", data, "--score-every", 1, epochs=2, layers=1).json["metrics"]
+    assert_same_weights(tmp_path / "run", tmp_path / "plain")
+
+
 @pytest.mark.parametrize(
     "flags, settings, message",
     [
