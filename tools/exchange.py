@@ -37,7 +37,7 @@ def import_dataset(
     workers: Workers | None = None,
     executor: Executor = "local",
     ray_address: str | None = None,
-    slurm: Mapping[str, str | int] | None = None,
+    slurm: Mapping[str, str | int | bool] | None = None,
     progress: bool | Stages = False,
 ) -> dict[str, Any]:
     """Pack a published or exported tree, STL-10, CIFAR-100 or an image folder into shards. Run it again to resume.
