@@ -24,6 +24,8 @@ from iebench.models.training.seeds import seed_for
 
 logger = logging.getLogger(__name__)
 
+_FEW_VALUES = 16
+
 
 @dataclass(frozen=True)
 class Assembly:
@@ -92,8 +94,8 @@ def _follows_the_seed(built: nn.Module, code: BackboneCode, config: Config) -> b
     with _seeded("other weights", config.seed):
         again = dict(config.build_backbone(code).named_parameters())
     fixed = [weights for key, weights in built.named_parameters() if key in again and weights.equal(again[key])]
-    # Constants, identities and other patterns of a few values are no sign of training. Nor are tables of positions.
-    return not any(weights.ndim in (2, 4) and len(weights.unique()) > max(8, weights.numel() // 2) for weights in fixed)
+    # Constants, identities and other patterns of a few values are no sign of training, nor are tables of positions (3-D).
+    return not any(weights.ndim in (2, 4) and len(weights.unique()) > _FEW_VALUES for weights in fixed)
 
 
 @contextmanager
