@@ -94,7 +94,7 @@ def _follows_the_seed(built: nn.Module, code: BackboneCode, config: Config) -> b
     with _seeded("other weights", config.seed):
         again = dict(config.build_backbone(code).named_parameters())
     fixed = [weights for key, weights in built.named_parameters() if key in again and weights.equal(again[key])]
-    # Constants, identities and other patterns of a few values are no sign of training, nor are tables of positions (3-D).
+    # Patterns of a few values, such as identities, are no sign of training. Nor are 3-D tables of positions.
     return not any(weights.ndim in (2, 4) and len(weights.unique()) > _FEW_VALUES for weights in fixed)
 
 
