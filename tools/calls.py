@@ -12,7 +12,7 @@ def whole_call(function: Callable[..., Any], given: Mapping[str, Any], added: Ma
     for name, parameter in inspect.signature(function).parameters.items():
         value = values.get(name, parameter.default)
         if parameter.kind is not parameter.KEYWORD_ONLY:
-            spelled.append(repr(_plain(value)))
+            spelled += [repr(_plain(value))] * (value is not None)
         elif name != "progress" and _plain(value) != _plain(parameter.default):
             # A sequence is one argument with commas, unless it is a repeated one, whose default is empty.
             joined = isinstance(value, list | tuple) and parameter.default != ()

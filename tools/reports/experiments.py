@@ -243,4 +243,6 @@ def _settings(experiment: Experiment) -> dict[str, Any]:
     marks = {"data": (lineage.get("data") or "")[:8] or last_name(encoder.get("data")), "steps": lineage.get("steps")}
     marks["code"] = (lineage.get("code") or "")[:8] or None
     marks["extended_from"] = "+".join(map(str, lineage.get("extended_from") or [])) or None
+    marks["classes"] = "+".join(map(str, lineage.get("classes") or [])) or None
+    marks["init"] = lineage["init"].get("source") if isinstance(lineage.get("init"), dict) else None
     return {**without_folders(own if isinstance(own, dict) else {}), **marks}
