@@ -88,11 +88,8 @@ def _kind_of_weights(path: Path) -> str | None:
     from iebench.benchmark.shards.manifest import MANIFEST, is_dataset
 
     if path.is_file():
-        return (
-            None
-            if path.name == MANIFEST or (path.suffix in _DATASET_FILES and any(map(is_dataset, path.parents[:2])))
-            else "file"
-        )
+        in_dataset = path.suffix in _DATASET_FILES and any(map(is_dataset, path.parents[:2]))
+        return None if in_dataset or path.name == MANIFEST else "file"
     if not path.is_dir() or is_dataset(path):
         return None
     if (path / "config.json").is_file() and any(path.glob("*.safetensors")) and not (path / "checkpoint.pt").exists():
