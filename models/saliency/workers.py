@@ -1,14 +1,11 @@
 """Where DeepGaze runs, and in how many workers."""
 
 import logging
-import os
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from iebench.benchmark.builder import Execution
 from iebench.benchmark.builder.sbatch import gpus_asked, sets_memory
-from iebench.benchmark.cores import usable_cores
+from iebench.benchmark.cores import usable_cores, usable_memory
 from iebench.benchmark.devices import find_devices
 
 logger = logging.getLogger(__name__)
@@ -42,13 +39,4 @@ def _default_workers(devices: list[str]) -> int:
     """One for each GPU; on a CPU one for each core, as far as memory allows."""
     if devices != ["cpu"]:
         return len(devices)
-    return max(1, min([usable_cores(), *(limit // _WORKER_BYTES - 1 for limit in _memory_limits())]))
-
-
-def _memory_limits() -> list[int]:
-    limits = []
-    with suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return limits
+    return max(1, min(usable_cores(), usable_memory() // _WORKER_BYTES - 1))

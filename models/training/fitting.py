@@ -95,6 +95,7 @@ def _fit_rank(run: Run, folder: Path, hardware: Hardware, progress: Progress, re
             first_step, earlier = checkpoint.step, checkpoint.training
         if meeting:
             task = {"the method": run.name, "the dataset": run.reader.manifest.fingerprint, "the folder": str(folder)}
+            task |= {"the classes": ", ".join(run.classes), "the initial weights": run.init.source if run.init else ""}
             meeting.check_agreement({**task, **run.settings, "the saved step": first_step}, hardware.own_device)
         history = earlier.get("history", [])
         if first_step < run.total_steps:
@@ -102,7 +103,7 @@ def _fit_rank(run: Run, folder: Path, hardware: Hardware, progress: Progress, re
             # Synchronised batch norm talks to the other ranks when it is recomputed too.
             recompute = any(meeting.exchange("recompute", recompute)) if meeting else recompute
             if first:
-                write_config(folder, run)
+                write_config(folder, run, hardware.ranks)
             _announce(run, hardware, checkpoint, recompute)
             lineage = lineage_for(run, checkpoint)
             signals = stack.enter_context(Signals().noted())

@@ -3,26 +3,28 @@
 import json
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.files import remove_temporaries, write_atomically
 from iebench.benchmark.io.locks import output_folder
-from iebench.benchmark.protocols.lineage import Lineage, marks_of_split
-from iebench.models.checkpoints.format import CHECKPOINT, Checkpoint
+from iebench.benchmark.protocols.lineage import Lineage, marks_of
+from iebench.models.checkpoints.format import CHECKPOINT, RESOLVED_CONFIG, Checkpoint
 from iebench.models.checkpoints.reading import read_checkpoint
 from iebench.models.config import Config, parse
 from iebench.models.methods import Method
 from iebench.models.training.optimisation import learning_rate
+from iebench.models.training.repeating import record_of
 from iebench.models.training.run import Run
 
 logger = logging.getLogger(__name__)
 
-CONFIG = "resolved-config.json"
 _ELSEWHERE = "Give another `out=`, or delete that folder to start afresh."
 
 
@@ -48,15 +50,23 @@ def earlier_run(folder: Path, run: Run) -> Checkpoint | None:
         )
     if checkpoint.method != run.name:
         raise InputError(f"{path} holds a run of {checkpoint.method}, not of {run.name}. {_ELSEWHERE}")
-    if checkpoint.marks is None:
+    if checkpoint.lineage.marks is None:
         unchecked = " If the method was edited since, train afresh." * bool(run.code)
         logger.warning("%s is of version 1, so its lineage is unknown.%s", path, unchecked)
     elif checkpoint.code != run.code:
         raise InputError(f"The code of {run.name} has changed since {path} was trained. {_ELSEWHERE}")
+    same_name = checkpoint.config.get("backbone") == run.config.backbone
+    if same_name and checkpoint.backbone_code != run.inherited.backbone_code:
+        raise InputError(f"The code of {run.config.backbone} has changed since {path} was trained. {_ELSEWHERE}")
 
     # A setting that is newer than the checkpoint had its default then.
     defaults = Config().model_dump(mode="json") | run.method.Options.model_construct().model_dump(mode="json")
-    before, now = {**defaults, **checkpoint.config}, run.settings
+    before = {
+        **defaults,
+        **checkpoint.config,
+        **_choices(checkpoint.classes, checkpoint.init, checkpoint.preprocessing),
+    }
+    now = {**defaults, **run.settings, **_choices(run.classes, run.inherited.init, asdict(run.preprocessing))}
     extended = run.config.epochs > before.get("epochs", 0)
     free = ["epochs", "warmup_epochs"] if extended else []
     free += ["precision"] if checkpoint.step < run.total_steps else []
@@ -67,6 +77,21 @@ def earlier_run(folder: Path, run: Run) -> Checkpoint | None:
     if "moments" not in checkpoint.training:
         raise InputError(f"{path} has no optimiser state, so it cannot be resumed. {_ELSEWHERE}")
     return checkpoint
+
+
+def _choices(
+    classes: Sequence[str], init: Mapping[str, Any] | None, preprocessing: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What decides the weights beside the settings. A file may be renamed, so `init` is known by its weights."""
+    statistics = [[round(value, 6) for value in preprocessing.get(name, ())] for name in ("mean", "std")]
+    start = (init or {}).get("source", "random")
+    if init and init.get("sha256"):
+        start = f"the weights {init['sha256']:.12}"
+    return {
+        "the choice of classes": ",".join(classes) or "all",
+        "the start": start,
+        "the input": "{} with mean {} and deviation {}".format(preprocessing.get("channel_order", "rgb"), *statistics),
+    }
 
 
 def settings_to_keep(folder: Path) -> dict[str, Any]:
@@ -80,14 +105,16 @@ def settings_to_keep(folder: Path) -> dict[str, Any]:
 
 def lineage_for(run: Run, earlier: Checkpoint | None) -> Lineage:
     """What the run's checkpoints record, but for the steps."""
-    lineage = earlier.lineage if earlier else Lineage()
+    lineage = earlier.lineage if earlier else replace(run.inherited, marks=None, classes=run.classes)
     if earlier and _had_another_schedule(earlier, run):
         logger.warning(
             "Extending a run of %d epochs to %d. Its schedule depends on the length, so it differs from a fresh run.",
             *(earlier.config["epochs"], run.config.epochs),
         )
         lineage = replace(lineage, extended_from=(*lineage.extended_from, earlier.config["epochs"]))
-    marks = marks_of_split(run.reader, run.config.split) if lineage.marks is None else lineage.marks
+    marks = lineage.marks
+    if marks is None:
+        marks = np.union1d(marks_of(run.reader, run.objects), run.inherited.marks_in())
     return replace(lineage, marks=marks, code=run.code)
 
 
@@ -98,6 +125,5 @@ def _had_another_schedule(earlier: Checkpoint, run: Run) -> bool:
     return before.epochs != run.config.epochs and (follows_progress or rates_differ)
 
 
-def write_config(folder: Path, run: Run) -> None:
-    """The resolved settings, in a form that `read_config` reads."""
-    write_atomically(folder / CONFIG, json.dumps(run.settings, indent=1) + "\n")
+def write_config(folder: Path, run: Run, ranks: int) -> None:
+    write_atomically(folder / RESOLVED_CONFIG, json.dumps(record_of(run, ranks), indent=1) + "\n")

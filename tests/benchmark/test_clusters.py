@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from faults import FaultyProducer, build_command, files_of, read_journal, wait_until
+from private_slurm import private_slurm
 from synthetic import synthetic_plan
 
 from iebench.benchmark.builder import Execution, build
@@ -231,9 +232,14 @@ def test_deepgaze_uses_the_gpus_however_they_were_asked_for(settings):
     assert device == "cuda" and "memory" not in execution.slurm
 
 
+@pytest.fixture
+def real_slurm():
+    with private_slurm():
+        yield
+
+
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("sbatch"), reason="needs a running Slurm")
-def test_a_real_slurm_with_a_requeued_job(tmp_path, monkeypatch, synthetic_dataset):
+def test_a_real_slurm_with_a_requeued_job(real_slurm, tmp_path, monkeypatch, synthetic_dataset):
     import psutil
 
     monkeypatch.setenv("PYTHONPATH", IMPORTS)
