@@ -22,7 +22,6 @@ class Block(nn.Module):
         self.bn1 = nn.BatchNorm2d(outputs)
         self.conv2 = nn.Conv2d(outputs, outputs, 3, second, padding=0 if self.pad_far_side else 1, bias=False)
         self.bn2 = nn.BatchNorm2d(outputs)
-        nn.init.zeros_(self.bn2.weight)
         self.downsample = (
             nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
             if shortcut
@@ -42,9 +41,13 @@ def _far_side_padding(x: Tensor) -> tuple[int, int, int, int]:
 
 
 class ResNet(Backbone):
-    """`channels` is the first stage's width and `blocks` the depth of each of the four; 64 and 2 give ResNet-18."""
+    """`channels` is the first stage's width and `blocks` the depth of each of the four; 64 and 2 give ResNet-18.
 
-    def __init__(self, variant: str = "tv", channels: int = 64, blocks: int = 2) -> None:
+    With `zero_residual`, as in the papers, every residual branch starts switched off. That leaves the stem and the
+    strided 1 x 1 shortcuts, so the untrained network sees only a few pixels of a small image.
+    """
+
+    def __init__(self, variant: str = "tv", channels: int = 64, blocks: int = 2, zero_residual: bool = True) -> None:
         super().__init__()
         self.variant = choose("ResNet variant", variant, VARIANTS)
         self.width = 8 * channels
@@ -58,6 +61,8 @@ class ResNet(Backbone):
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
+            elif isinstance(module, Block) and zero_residual:
+                nn.init.zeros_(module.bn2.weight)
 
     def _stage(self, inputs: int, outputs: int, stride: int, blocks: int) -> nn.Sequential:
         sie = self.variant == "sie"
