@@ -36,6 +36,7 @@ class Config(Options):
     backbone: str = "sie"
     backbone_channels: Annotated[Count, Field(le=512)] = 64
     backbone_blocks: Annotated[Count, Field(le=64)] = 2
+    zero_residual: bool = True
     head_scale: Annotated[Positive, Field(le=8)] = 1.0
 
     epochs: Annotated[Count, Field(le=1_000_000)] = 2000
@@ -60,7 +61,7 @@ class Config(Options):
         return SaccadePolicy(self.saliency, self.inhibition)
 
     def build_backbone(self) -> Backbone:
-        return build_backbone(self.backbone, self.input_size, self.backbone_channels, self.backbone_blocks)
+        return build_backbone(self.backbone, self.input_size, self.backbone_channels, self.backbone_blocks, self.zero_residual)
 
     def build_method(self, kind: type[Method], options: Options, classes: int) -> Method:
         setup = Setup(self.mode, Action(self.action), self.input_size, classes)

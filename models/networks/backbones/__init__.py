@@ -10,12 +10,12 @@ __all__ = ["Backbone", "ResNet", "build_backbone"]
 _LIBRARIES = {"torchvision": TorchvisionBackbone, "timm": TimmBackbone}
 
 
-def build_backbone(name: str, image_size: int = 224, channels: int = 64, blocks: int = 2) -> Backbone:
+def build_backbone(name: str, image_size: int = 224, channels: int = 64, blocks: int = 2, zero_residual: bool = True) -> Backbone:
     """A randomly initialised `sie`, `tv`, `tv-small`, `torchvision:NAME` or `timm:NAME`. Nothing is downloaded."""
     library, colon, model = name.partition(":")
     if not colon or library not in _LIBRARIES:
         choose("backbone", name, [*VARIANTS, "torchvision:NAME", "timm:NAME"])
-        return ResNet(name, channels, blocks)
+        return ResNet(name, channels, blocks, zero_residual)
     if (channels, blocks) != (64, 2):
         raise InputError(f"Only {', '.join(VARIANTS)} can be made narrower or shallower, not {name}.")
     try:
