@@ -59,6 +59,7 @@ def train(
     Returns:
         The `method`, its `title` and every setting under `config`. Unless this is a dry run, also the `checkpoint`,
         its `epochs` and `steps`, `resumed_from_step`, the `device`, the `precision` and the last epoch's `metrics`.
+        `collapse` says what shows that the run has collapsed, or is None.
         Under srun or torchrun, the ranks after the first get an empty dict.
 
     Example:

@@ -100,6 +100,7 @@ def _provenance(checkpoint: Checkpoint, config: Config, path: Path, backbone_onl
         f"A supervised reference for one task: {settings.get('target')}.": name == "supervised",
         f"Only the backbone of {name} is loaded: its code is not run.": backbone_only,
         f"Training stopped after {checkpoint.epoch} of {config.epochs} epochs.": checkpoint.epoch < config.epochs,
+        f"Training collapsed: {checkpoint.collapse}.": bool(checkpoint.collapse),
         f"Training began under the schedule of {lengths} epoch(s), and was extended.": bool(lengths),
     }
     return Provenance(

@@ -34,6 +34,8 @@ class Checkpoint(StoredFile):
     """The lineage's, as int64. Like the next two, version 1 does not have them."""
     code: str | None = None
     extended_from: list[int] = []
+    collapse: str | None = None
+    """What showed that the run had collapsed, if it had."""
     preprocessing: dict[str, Any]
     model: dict[str, Any]
     """The backbone's keys begin with `backbone.`."""

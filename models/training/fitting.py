@@ -23,6 +23,7 @@ from iebench.benchmark.io.processes import call_in_children
 from iebench.benchmark.progress import Progress, no_progress
 from iebench.models.checkpoints.encoder import load_weights
 from iebench.models.checkpoints.format import CHECKPOINT
+from iebench.models.training.collapse import collapse_of, warn_of
 from iebench.models.training.folder import claimed, earlier_run, lineage_for, write_config
 from iebench.models.training.hardware import Hardware, build_trainer, launcher
 from iebench.models.training.module import TrainingModule
@@ -91,6 +92,8 @@ def _fit_rank(
                 history = supervisor.recorder.logs.history
     if not trainer.is_global_zero:
         return None
+    if collapse := collapse_of(run, history):
+        warn_of(run, collapse, "in the finished run")
     return {
         "method": run.name,
         "title": run.title,
@@ -101,6 +104,7 @@ def _fit_rank(
         "device": hardware.accelerator,
         "precision": hardware.precision(run),
         "metrics": history[-1],
+        "collapse": collapse,
         "config": run.settings,
     }
 

@@ -7,6 +7,7 @@ from pytorch_lightning import LightningModule
 
 from iebench.benchmark.errors import InputError
 from iebench.models.methods import Batch, Output
+from iebench.models.training.collapse import MARGIN, PairingCheck, pairing_margin
 from iebench.models.training.optimisation import build_optimiser, learning_rate
 from iebench.models.training.run import Run, seed_for
 from iebench.models.training.steps import StepLoader, Steps, fits_in_memory, make_batch
@@ -19,6 +20,7 @@ class TrainingModule(LightningModule):
         super().__init__()
         self.run, self.method, self.step, self.workers = run, run.method, step, workers
         self.step_loader: StepLoader | None = None
+        self.pairing = PairingCheck(run.method)
 
     @property
     def epoch(self) -> int:
@@ -49,10 +51,13 @@ class TrainingModule(LightningModule):
             group["lr"] = learning_rate(self.run.config, self.epoch)
 
     def training_step(self, batches: tuple[Batch, Batch | None]) -> dict[str, Any]:
+        mispaired = self.pairing.mispaired(batches[0], self.step)
         output = self.method(batches[0])
         if not isinstance(output, Output):
             raise InputError(f"{self.run.title}.forward must return iebench.models.Output(loss, features).")
         terms = {name: term.detach() for name, term in output.terms.items()}
+        if mispaired is not None:
+            terms[MARGIN] = pairing_margin(output, mispaired)
         return {"loss": output.loss, "features": output.features.detach(), "terms": terms}
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:

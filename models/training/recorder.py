@@ -14,6 +14,7 @@ from torch import Tensor
 from iebench.benchmark.protocols.lineage import Lineage
 from iebench.models.checkpoints.format import CHECKPOINT, Checkpoint
 from iebench.models.methods import Batch
+from iebench.models.training.collapse import collapse_of, warn_of
 from iebench.models.training.logs import Logs, summarise
 from iebench.models.training.module import TrainingModule
 from iebench.models.training.monitor import EpochMeans, OnlineProbe, collapse_measures
@@ -32,6 +33,7 @@ class Recorder:
         self.module, self.run, self.folder = module, module.run, folder
         self.lineage, self.dataset = lineage, self.run.describe_dataset()
         self.logs = Logs(folder, earlier.get("history", []))
+        self.collapse = collapse_of(self.run, self.logs.history)
         self.means = EpochMeans(earlier.get("means"))
         self.probe: OnlineProbe | None = None
         self._earlier_probe = earlier.get("probe")
@@ -53,6 +55,7 @@ class Recorder:
         if self._epoch_ended():
             rate = learning_rate(self.run.config, self.module.epoch - 1)
             self.logs.add({"epoch": self.module.epoch, "step": self.module.step, "lr": rate, **self.means.take()})
+            self._watch_for_collapse()
             if now - self._noticed >= _SECONDS_BETWEEN_NOTICES:
                 self._noticed = now
                 logger.info("Epoch %d: %s", self.module.epoch, summarise(self.logs.history[-1]))
@@ -82,6 +85,7 @@ class Recorder:
             marks=torch.from_numpy(np.asarray(self.lineage.marks).view(np.int64)),
             code=self.lineage.code,
             extended_from=list(self.lineage.extended_from),
+            collapse=self.collapse,
             preprocessing=asdict(run.preprocessing),
             model=weights,
             epoch=self.module.epoch,
@@ -92,6 +96,13 @@ class Recorder:
         self._saved = time.monotonic()
         self._save_seconds = self._saved - began
         return True
+
+    def _watch_for_collapse(self) -> None:
+        before, self.collapse = self.collapse, collapse_of(self.run, self.logs.history)
+        if self.collapse and not before:
+            warn_of(self.run, self.collapse, f"by epoch {self.module.epoch:,}")
+        elif before and not self.collapse:
+            logger.info("Training has recovered from its collapse by epoch %d.", self.module.epoch)
 
     def _epoch_ended(self) -> bool:
         return self.module.step % self.run.steps_per_epoch == 0
