@@ -17,6 +17,7 @@ from iebench.models.checkpoints.format import CHECKPOINT, Checkpoint
 from iebench.models.checkpoints.inputs import NORMALISATIONS, declare, normalisation_named, with_input
 from iebench.models.checkpoints.resnets import SMALL_STEMS
 from iebench.models.checkpoints.state import SUPPORTED, read_any
+from iebench.models.checkpoints.untrained import untrained_encoder
 from iebench.models.networks.backbones import build_backbone
 from iebench.models.networks.backbones.resnet import VARIANTS
 from iebench.models.user_code import load_attribute
@@ -142,6 +143,8 @@ def _from_timm(name: str, size: int | None) -> nn.Module:
 
 def _random(name: str, seed: int, size: int | None) -> nn.Module:
     """`resnet18` is torchvision's as it comes. Pre-training's `tv` starts with every residual branch switched off."""
+    if name.lower().endswith(".json"):
+        return untrained_encoder(Path(name), seed)
     backbone = name if name in VARIANTS or ":" in name else f"torchvision:{name}"
     source = f"random:{name}"
     provenance = Provenance(source, seed=seed, source=source, settings={"backbone": backbone})
