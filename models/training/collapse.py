@@ -25,7 +25,10 @@ _STEPS_BETWEEN_CHECKS = 20
 _STEPS_JUDGED = 80
 _STEPS_AFTER_WARMUP = 100
 """No method has learnt much before this, so none is judged."""
-_LEAST_MARGIN, _LEAST_SPREAD, _LEAST_RANK = 0.02, 0.01, 1.1
+_LEAST_MARGIN, _LEAST_SPREAD = 0.02, 0.01
+_LINE_RANK, _LINE_SPREAD = 1.25, 0.5
+_VANISHED_LOSS = 0.01
+"""A share of a smaller loss than this is mostly noise."""
 _BATCH_FOR_RANK = 16
 
 
@@ -61,7 +64,7 @@ def pairing_margin(paired: Output, mispaired: Output) -> Tensor:
     pairs = [(paired.loss, mispaired.loss)]
     pairs += [(term, mispaired.terms[name]) for name, term in paired.terms.items() if name in mispaired.terms]
     right, wrong = (torch.stack([value.float().mean() for value in values]) for values in zip(*pairs, strict=True))
-    return ((wrong - right) / torch.maximum(right.abs(), wrong.abs()).clamp_min(1e-6)).max()
+    return ((wrong - right) / torch.maximum(right.abs(), wrong.abs()).clamp_min(_VANISHED_LOSS)).max()
 
 
 def collapse_of(run: Run, history: Sequence[Row]) -> str | None:
@@ -77,10 +80,12 @@ def collapse_of(run: Run, history: Sequence[Row]) -> str | None:
     if is_below("feature_spread", _LEAST_SPREAD):
         return "every image has the same features"
     if is_below(MARGIN, _LEAST_MARGIN):
-        return "the loss is as low on views of different samples as on views of one, so it is no better than a constant's"
+        return "the loss is no better than a constant's, being as low on wrongly paired views"
     # A small batch spans few directions, and two classes need only one.
     has_rank = run.config.batch_size >= _BATCH_FOR_RANK and not isinstance(run.method, Supervised)
-    return "the features vary in only one direction" if has_rank and is_below("feature_rank", _LEAST_RANK) else None
+    if has_rank and is_below("feature_rank", _LINE_RANK) and is_below("feature_spread", _LINE_SPREAD):
+        return "the features vary little, and in only one direction"
+    return None
 
 
 def warn_of(run: Run, collapse: str, when: str) -> None:
