@@ -1,4 +1,4 @@
-"""The three published recipes, and how they combine with a method's values and the user's."""
+"""The three published recipes, ours for small data, and how they combine with a method's values and the user's."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from iebench.benchmark.protocols.encoder import Preprocessing
 from iebench.benchmark.published import SCENE_STATISTICS, STL10_SIDE, STL10_STATISTICS
 from iebench.benchmark.shards import Manifest
 from iebench.models.config import Config, check_keys, parse
-from iebench.models.methods import Method
+from iebench.models.methods import METHODS, Method
 from iebench.models.options import Options
 
 _SEQ_JEPA = {
@@ -24,6 +24,19 @@ RECIPES: dict[str, dict[str, Any]] = {
         **{"lr": 4e-4, "warmup_lr": 1e-5, "final_lr": 1e-5, "weight_decay": 1e-3, "decay_vectors": False},
     },
 }
+SMALL = "small"
+"""Not a paper's. It is the method's usual recipe, with `_SMALL` over that and over the method's own values."""
+_SMALL: dict[str, Any] = {
+    **{"zero_residual": False, "epochs": 200, "batch_size": 64, "precision": "float32"},
+    **{"optimiser": "adamw", "lr": 4e-3, "weight_decay": 1e-3, "decay_vectors": False},
+    **{"schedule": "cosine", "warmup_epochs": 20, "warmup_lr": 1e-5, "final_lr": 1e-5},
+}
+# In a few thousand steps, a deep aggregator with dropout learns a constant, and the papers' target hardly moves.
+_SMALL_OPTIONS: dict[str, dict[str, Any]] = {
+    "seq-jepa": {"layers": 1, "dropout": 0.0, "momentum": 0.993},
+    "byol": {"momentum": 0.993},
+}
+_FEWEST_PUBLISHED_OBJECTS = 5000
 _MODES: dict[str, Mode] = {"scenes": "poses", "images": "augmentations", "saliency": "saccades"}
 
 
@@ -42,10 +55,14 @@ def resolve(
     mode = chosen.setdefault("mode", Action(chosen.get("action", "none")).mode or _MODES[manifest.kind])
     chosen.setdefault("action", DEFAULT_ACTIONS[mode])
     usual = kind.recipe if mode == "poses" else "seqjepa2025"
-    recipe = choose("recipe", chosen.setdefault("recipe", usual), RECIPES)
+    split = "unlabeled" if "unlabeled" in manifest.splits else "train"
+    objects = manifest.splits.get(chosen.get("split", split), {}).get("objects", 0)
+    # Of the published recipes, only seq-JEPA's is known to collapse on small data.
+    default = SMALL if issubclass(kind, METHODS["seq-jepa"]) and objects < _FEWEST_PUBLISHED_OBJECTS else usual
+    is_small = choose("recipe", chosen.setdefault("recipe", default), [*RECIPES, SMALL]) == SMALL
+    recipe = usual if is_small else chosen["recipe"]
 
-    values = {**Config().model_dump(), **RECIPES[recipe]}
-    values["split"] = "unlabeled" if "unlabeled" in manifest.splits else "train"
+    values = {**Config().model_dump(), **RECIPES[recipe], "split": split}
     if not manifest.has_latents:
         values["image_size"] = STL10_SIDE
     if mode == "saccades" and recipe != "sie":
@@ -53,6 +70,8 @@ def resolve(
     own = kind.defaults(recipe, chosen)
     check_keys(kind, own)
     values.update(own)
+    if is_small:
+        values.update(_small_values(kind, objects))
 
     # Enlarging images only costs time, and a short run should not end before its warm-up does.
     values["image_size"] = min(values["image_size"], stored_size)
@@ -63,3 +82,8 @@ def resolve(
     if config.head_scale != 1:
         values.update(parse(kind.Options, {**values, **chosen}).scaled_widths(config.head_scale))
     return config, parse(kind.Options, {**values, **chosen})
+
+
+def _small_values(kind: type[Method], objects: int) -> dict[str, Any]:
+    options = next((values for name, values in _SMALL_OPTIONS.items() if issubclass(kind, METHODS[name])), {})
+    return {**_SMALL, **options, "batch_size": max(2, min(_SMALL["batch_size"], objects))}

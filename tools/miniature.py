@@ -1,19 +1,29 @@
 """A benchmark small enough for a laptop, as ordinary calls. Each resumes, so the whole does."""
 
+import json
 import logging
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from iebench.benchmark.errors import choose
-from iebench.benchmark.io.files import file_digest
+from iebench.benchmark.io.files import file_digest, write_atomically
 from iebench.benchmark.progress import Stages
 from iebench.benchmark.protocols.results import RESULTS, Results
 from iebench.benchmark.protocols.settings import PROTOCOL_VERSION
 from iebench.tools.arguments import LocalPath, Whole, public
 from iebench.tools.evaluation import evaluate_checkpoint
+from iebench.tools.miniature_patterns import as_markdown, claims_for, verdicts
+from iebench.tools.miniature_runs import (
+    POSE_VARIANTS,
+    RANDOM,
+    SACCADE_VARIANTS,
+    SCALES,
+    USUAL_SACCADE_RUNS,
+    Scale,
+    Variant,
+)
 from iebench.tools.rendering import render_dataset
 from iebench.tools.reporting import make_report
 from iebench.tools.saliency import add_saliency
@@ -21,38 +31,7 @@ from iebench.tools.training import train
 
 logger = logging.getLogger(__name__)
 
-RANDOM = "random"
-_POSE_METHODS = (RANDOM, "seq-jepa", "equicaps", "sie", "vicreg", "simclr", "supervised")
-SACCADE_RUNS: dict[str, dict[str, Any]] = {
-    "seq-jepa": {},
-    "no-action": {"action": "none"},
-    "no-inhibition": {"inhibition": False},
-    "uniform-map": {"saliency": False},
-}
-# A few thousand steps need a higher rate, and a faster moving average, than the papers' hundred thousand.
-_SHORT_SCHEDULE = {"lr": 0.003, "schedule": "cosine"}
-_SHORT_MOMENTUM = {"seq-jepa": {"momentum": 0.95}, "byol": {"momentum": 0.95}}
-
-
-@dataclass(frozen=True)
-class Scale:
-    objects: int
-    views: int
-    size: int
-    turn: float
-    """The largest angle about each axis. A small network learns nothing of the full range in minutes."""
-    channels: int
-    batch_size: int
-    epochs: int
-    saccade_epochs: int
-    methods: Sequence[str] = _POSE_METHODS
-
-
-SCALES = {
-    "tiny": Scale(240, 12, 32, math.pi / 4, 16, 64, 200, 3, methods=[RANDOM, "sie"]),
-    "small": Scale(600, 24, 48, math.pi / 4, 16, 64, 250, 30),
-    "large": Scale(4800, 50, 96, math.pi / 2, 64, 256, 500, 300),
-}
+_PRESETS = {"data": "3diebench", "data-t": "3diebench-t"}
 
 
 @public
@@ -68,14 +47,16 @@ def run_miniature(
     """Render, train, evaluate and report, with no ShapeNet and no GPU. Run it again to resume.
 
     Args:
-        scale: tiny takes minutes, small about an hour, and large is for a GPU.
-        methods: Names of methods, random, or all. With `images=`, names of ablations.
+        scale: tiny trains seq-JEPA and EquiCaps in minutes, small adds the runs that the papers' patterns need, and
+            large is for a GPU.
+        methods: Names of methods and of the miniature's ablations, random, or all, which is random and every method.
         images: Run saccades and their ablations on this labelled folder or archive.
         out: The folder for everything. By default runs/miniature-<scale>, or runs/saccades-<scale>.
-        seed: The seed of training and of the probes. The report averages seeds.
+        seed: The seed of training and of the probes. The report and the verdicts take all seeds in `out=`.
 
     Returns:
-        The path of the `report`, its `text` in Markdown, and the names of the `runs`.
+        The path of the `report`, the names of the `runs`, the `patterns` that these can test, each with its
+        `verdict` and the figures of `compare`, and the `text` of the report and the patterns in Markdown.
 
     Example:
         >>> run_miniature(methods=["random", "sie"])["report"]  # doctest: +SKIP
@@ -85,46 +66,84 @@ def run_miniature(
 
     sizes = SCALES[choose("scale", scale, SCALES)]
     out = out or Path("runs", f"{'saccades' if images else 'miniature'}-{scale}")
-    data, known = out / "data", [RANDOM, *(SACCADE_RUNS if images else METHODS)]
-    asked = methods.split(",") if isinstance(methods, str) else methods or (known if images else sizes.methods)
-    runs = known if list(asked) == ["all"] else [choose("method", name.strip(), known) for name in asked]
+    everything = SACCADE_VARIANTS if images else {name: Variant(name) for name in [RANDOM, *METHODS]}
+    variants = everything if images else everything | POSE_VARIANTS
+    usual = USUAL_SACCADE_RUNS if images else sizes.runs
+    runs: dict[str, Variant] = {}
+    for name in map(str.strip, methods.split(",") if isinstance(methods, str) else methods or usual):
+        runs |= everything if name == "all" else {name: variants[choose("method", name, variants)]}
 
-    def step(function: Callable[..., Any], *positional: Any, **keywords: Any) -> None:
-        logger.info("%s", _as_text(function, positional, keywords))
-        function(*positional, **keywords, **({} if function is make_report else {"progress": progress}))
+    chain = _Chain(sizes, images, out, seed, progress)
+    for dataset in dict.fromkeys(variant.data for variant in runs.values()):
+        chain.build(dataset)
+    for name, variant in runs.items():
+        chain.train_and_score(name, variant)
+    for file in ["report.html", "report.md"]:
+        _step(make_report, out / "runs", published=False, out=out / file)
+    patterns = verdicts(claims_for(variants, bool(images)), out / "runs")
+    write_atomically(out / "patterns.md", as_markdown(patterns))
+    text = "\n".join((out / file).read_text("utf-8") for file in ["report.md", "patterns.md"])
+    return {"report": str(out / "report.html"), "text": text, "runs": list(runs), "patterns": patterns}
 
-    if images:
-        step(add_saliency, "folder", images, model="spectral", size=96, no_logp=True, out=data)
-    else:
+
+@dataclass(frozen=True)
+class _Chain:
+    scale: Scale
+    images: Path | None
+    out: Path
+    seed: int
+    progress: bool | Stages
+
+    def build(self, dataset: str) -> None:
+        sizes, shared = self.scale, {"out": self.out / dataset, "progress": self.progress}
+        if self.images:
+            _step(add_saliency, "folder", self.images, model="spectral", size=96, no_logp=True, **shared)
+            return
         ranges = {f"rot_{axis}": (-sizes.turn, sizes.turn) for axis in "xyz"}
         shapes = {"limit": sizes.objects, "views": sizes.views, "size": sizes.size}
-        step(render_dataset, demo=True, preset="3diebench", **shapes, ranges=ranges, out=data)
-    for name in runs:
-        folder = out / "runs" / f"{name}-seed{seed}"
-        shared = {"data": data, "seed": seed, "out": folder}
-        if name != RANDOM:
-            method, ablation = ("seq-jepa", SACCADE_RUNS[name]) if images else (name, {})
-            length = {"epochs": sizes.saccade_epochs if images else sizes.epochs, "batch_size": sizes.batch_size}
-            step(train, method, **length, settings=_settings(method, sizes) | ablation, **shared)
-        encoder = "random:resnet18" if name == RANDOM else folder / "checkpoint.pt"
+        _step(render_dataset, demo=True, preset=_PRESETS[dataset], **shapes, ranges=ranges, **shared)
+
+    def train_and_score(self, name: str, variant: Variant) -> None:
+        folder = self.out / "runs" / f"{name}-seed{self.seed}"
+        shared: dict[str, Any] = {"data": self.out / variant.data, "seed": self.seed, "out": folder}
+        shared["progress"] = self.progress
+        training: dict[str, Any] = {
+            "recipe": "small",
+            "epochs": self.scale.epochs_of(variant.method, bool(self.images)),
+            "batch_size": self.scale.batch_size,
+            "settings": {**self.scale.network, **variant.settings},
+        }
+        if variant.method == RANDOM:
+            settings = train("seq-jepa", **training, **shared, dry_run=True)["config"]
+            write_atomically(folder / "network.json", json.dumps(settings, indent=1) + "\n")
+            encoder: str | Path = f"random:{folder / 'network.json'}"
+        else:
+            _step(train, variant.method, **training, **shared)
+            encoder = folder / "checkpoint.pt"
         if not _is_scored(folder, encoder):
-            step(evaluate_checkpoint, encoder, protocol="quick", name=name, **shared)
-    for file in ["report.html", "report.md"]:
-        step(make_report, out / "runs", published=False, out=out / file)
-    return {"report": str(out / "report.html"), "text": (out / "report.md").read_text("utf-8"), "runs": runs}
+            _step(evaluate_checkpoint, encoder, protocol="quick", tasks=self._tasks(variant), name=name, **shared)
+
+    def _tasks(self, variant: Variant) -> list[str]:
+        changes = ["saccade"] if self.images else ["rotation", "translation" if variant.data == "data-t" else "colour"]
+        if variant.method == "seq-jepa":
+            return ["top1", *changes, "aggregate", "observations"]
+        # The mean of untrained features gains with observations too.
+        return ["top1", *changes, *["observations"] * (variant == Variant(RANDOM))]
+
+
+def _step(function: Callable[..., Any], *positional: Any, **keywords: Any) -> None:
+    logger.info("%s", _as_text(function, positional, keywords))
+    function(*positional, **keywords)
 
 
 def _is_scored(folder: Path, encoder: str | Path) -> bool:
-    """Whether the folder's results are of this checkpoint, and of today's protocol."""
-    if not (folder / RESULTS).exists():
+    """Whether the folder's results are of this checkpoint and of today's protocol, and can be compared."""
+    from iebench.benchmark.protocols.outcomes import OUTCOMES
+
+    if not ((folder / RESULTS).exists() and (folder / OUTCOMES).exists()):
         return False
     results, digest = Results.read(folder / RESULTS), file_digest(encoder) if isinstance(encoder, Path) else None
     return (results["protocol"].get("version"), results["encoder"].get("sha256")) == (PROTOCOL_VERSION, digest)
-
-
-def _settings(method: str, scale: Scale) -> dict[str, Any]:
-    network = {"backbone": "tv", "backbone_channels": scale.channels, "backbone_blocks": 1}
-    return {**network, "head_scale": scale.channels / 128, **_SHORT_SCHEDULE, **_SHORT_MOMENTUM.get(method, {})}
 
 
 def _as_text(function: Callable[..., Any], positional: Sequence[Any], keywords: Mapping[str, Any]) -> str:
@@ -133,5 +152,5 @@ def _as_text(function: Callable[..., Any], positional: Sequence[Any], keywords: 
     def shown(value: Any) -> str:
         return repr(str(value) if isinstance(value, Path) else value)
 
-    arguments = [*map(shown, positional), *(f"{name}={shown(value)}" for name, value in keywords.items())]
-    return f"`{function.__name__}({', '.join(arguments)})`"
+    named = (f"{name}={shown(value)}" for name, value in keywords.items() if name != "progress")
+    return f"`{function.__name__}({', '.join([*map(shown, positional), *named])})`"

@@ -1,19 +1,75 @@
 import json
 from dataclasses import replace
 
-from iebench.tools import miniature
+import pytest
+
+from iebench.tools import compare, miniature_runs, run_miniature
+from iebench.tools.miniature_patterns import Claim, verdicts
+
+TINY = miniature_runs.SCALES["tiny"]
 
 
-def test_the_chain_runs_to_a_report_and_resumes(cli, tmp_path, monkeypatch):
-    monkeypatch.setitem(
-        miniature.SCALES, "tiny", replace(miniature.SCALES["tiny"], objects=48, views=4, batch_size=16, epochs=2)
-    )
-    assert cli("miniature", "--out", tmp_path, "--json").json["runs"] == ["random", "sie"]
-    results = json.loads((tmp_path / "runs/sie-seed0/results.json").read_text())
-    assert f"| sie | {results['metrics']['top1']:.1f} [" in (tmp_path / "report.md").read_text()
-    finished = {
-        path: path.stat().st_mtime_ns for name in ["checkpoint.pt", "results.json"] for path in tmp_path.rglob(name)
-    }
-    cli("miniature", "--out", tmp_path)
-    assert len(finished) == 3 and finished == {path: path.stat().st_mtime_ns for path in finished}
+@pytest.fixture(scope="module")
+def brief():
+    with pytest.MonkeyPatch.context() as patch:
+        lengths = {"epochs": 2, "seq_jepa_epochs": 2}
+        sizes = {"objects": 48, "views": 8, "size": 16, "channels": 8, "batch_size": 16}
+        patch.setitem(miniature_runs.SCALES, "tiny", replace(TINY, **lengths, **sizes))
+        yield
+
+
+@pytest.fixture(scope="module")
+def finished(cli, brief, tmp_path_factory):
+    out = tmp_path_factory.mktemp("miniature")
+    return out, cli("miniature", "--out", out, "--json").json
+
+
+def results_of(out, name):
+    return json.loads((out / f"runs/{name}-seed0/results.json").read_text())
+
+
+def test_the_chain_runs_to_a_report_and_resumes(cli, finished):
+    out, summary = finished
+    assert summary["runs"] == ["random", "seq-jepa", "equicaps"]
+    assert f"| equicaps | {results_of(out, 'equicaps')['metrics']['top1']:.1f} [" in (out / "report.md").read_text()
+    files = {path: path.stat().st_mtime_ns for name in ["checkpoint.pt", "results.json"] for path in out.rglob(name)}
+    assert "seq-JEPA gains with observations" in cli("miniature", "--out", out).out
+    assert len(files) == 5 and files == {path: path.stat().st_mtime_ns for path in files}
     assert "simclr" in cli("miniature", "--methods", "simclear", expect=2).err
+
+
+def test_random_is_the_same_network_on_the_same_input(finished):
+    random, trained = (results_of(finished[0], name)["encoder"] for name in ["random", "equicaps"])
+    assert random["preprocessing"] == trained["preprocessing"]
+    assert "backbone_channels" in random["settings"] and random["settings"].items() <= trained["settings"].items()
+
+
+def test_verdicts_are_those_of_compare(finished):
+    out, summary = finished
+    assert len(summary["patterns"]) == 5  # two methods against random on two metrics, and the observations
+    for each in summary["patterns"]:
+        lower, higher = (results_of(out, each[side])["metrics"] for side in ["lower", "higher"])
+        assert each["difference"] == pytest.approx(higher[each["metric"]] - lower[each["lower_metric"] or each["metric"]])
+        if not each["lower_metric"]:
+            found = compare(*(out / f"runs/{each[side]}-seed0" for side in ["lower", "higher"]))["metrics"]
+            assert each["p"] == found[each["metric"]]["p"]
+        assert (each["verdict"] == "shown") == (each["p"] < 0.05 and each["difference"] > 0)
+
+
+def test_a_pattern_can_be_shown_reversed_or_neither(finished):
+    """Any features tell the floor's hue better than they tell a rotation."""
+    pairs = [("colour_r2_mean", "rotation_r2_mean"), ("rotation_r2_mean", "colour_r2_mean"), ("top1", "top1")]
+    claims = [Claim("", higher, "random", "random", lower) for higher, lower in pairs]
+    assert [each["verdict"] for each in verdicts(claims, finished[0] / "runs")] == ["shown", "reversed", "not shown"]
+
+
+@pytest.mark.slow
+def test_both_papers_methods_visibly_learn(tmp_path, monkeypatch):
+    monkeypatch.setitem(miniature_runs.SCALES, "tiny", TINY)
+    run_miniature(out=tmp_path)
+    random = results_of(tmp_path, "random")["intervals"]
+    for method in ["seq-jepa", "equicaps"]:
+        intervals = results_of(tmp_path, method)["intervals"]
+        assert all(intervals[metric][0] > random[metric][1] for metric in ["top1", "rotation_r2_mean"])
+    scores = results_of(tmp_path, "seq-jepa")["metrics"]
+    assert scores["top1_agg@8"] > scores["top1_agg@1"] + 10
