@@ -30,6 +30,9 @@ def evaluate_checkpoint(
     out: LocalPath | None = None,
     protocol: Literal["standard", "quick"] = "standard",
     tasks: str | Sequence[str] | None = None,
+    classes: str | Sequence[str] | None = None,
+    label_fraction: Annotated[float, Field(gt=0, le=1)] | None = None,
+    tuning: bool = False,
     transfer: str | Path | Sequence[str | Path] = (),
     detection: str | Path | None = None,
     image_size: Annotated[Count, Field(le=4096)] | None = None,
@@ -38,6 +41,10 @@ def evaluate_checkpoint(
     frame: Literal["object", "base"] | None = None,
     key: str | None = None,
     stem: Literal["padded-1", "padded-2", "pooled"] | None = None,
+    arch: str | None = None,
+    layer: int | None = None,
+    pool: Literal["cls", "mean"] | None = None,
+    method: str | type | None = None,
     name: str | None = None,
     seed: Whole = 0,
     cache: LocalPath | None = None,
@@ -48,15 +55,19 @@ def evaluate_checkpoint(
     """Score a frozen encoder with the published protocols. Run it again to resume.
 
     Args:
-        checkpoint: A checkpoint or safetensors file, timm:NAME, random:resnet18 or my_file.py:build.
+        checkpoint: A checkpoint or safetensors file, hf:NAME, timm:NAME, random:resnet18 or my_file.py:build.
         data: The dataset. By default the one that the checkpoint was trained on, or else data/3diebench-t.
         test_data: Fit the probes on `data=`, and score them on this dataset.
         out: The folder for results.json. By default, a new one in results/. The same run's earlier
             scores there are added to, and another run's are moved to earlier/.
         protocol: The papers' probes, or closed-form ones on a subset.
-        tasks: Any of top1, rotation, translation, translation-base, colour, rotation-absolute, augmentation, saccade,
-            saccade-linear, aggregate, observations, knn, retrieval, equivariance, equivariance-train, parts, transfer
-            and detection; or all. By default, the usual ones for this dataset and encoder.
+        tasks: Any of top1, rotation, translation, translation-base, colour, rotation-absolute, augmentation, crop,
+            jitter, blur, saccade, saccade-linear, aggregate, observations, path-integration, knn, retrieval,
+            equivariance, equivariance-train, fitted-equivariance, parts, transfer and detection; or all. By default,
+            the usual ones for this dataset and encoder.
+        classes: Fit and score on these classes alone.
+        label_fraction: Fit the probes on this share of each class's training objects, such as 0.1.
+        tuning: Score a held-out fifth of the train split, to choose settings on.
         transfer: Also probe on these image folders, or on torchvision:NAME[=ROOT], such as torchvision:CIFAR10.
         detection: Also train a detector on this COCO folder, or on a dataset with masks.
         image_size: The side in pixels at which the encoder sees images.
@@ -66,6 +77,11 @@ def evaluate_checkpoint(
         frame: The translation frame of released 4 x 4 EquiCaps weights, which need it.
         key: The prefix of the network to score in a file that holds several, such as student.backbone.
         stem: What a ResNet's 3 x 3 stem is, which its weights do not show.
+        arch: The network whose weights the file holds, as timm:NAME.
+        layer: Score this block or stage, counted from 1, or from the end if it is negative.
+        pool: Score the class token, or the mean over patches or positions, in place of the network's own features.
+        method: Your own method that the checkpoint was trained with, as FILE.py:Class or, from Python, as the class.
+            That file is run. Without this, only the backbone is scored.
         name: This run's name in reports. Other weights of one name, trained alike, are averaged as seeds.
         cache: The folder for cached features. By default, cache/ under `out=`.
         device: auto, cpu, cuda, cuda:N or mps.
@@ -97,15 +113,22 @@ def evaluate_checkpoint(
         frame=frame,
         key=key,
         stem=stem,
+        arch=arch,
+        layer=layer,
+        pool=pool,
+        method=method,
     )
     provenance = provenance_of(encoder)
     if data is None and needs_dataset(named):
         data = _default_data(checkpoint, provenance.data, lineage_of(encoder).data)
     if isinstance(unknown := input_of(encoder), UnknownInput):
         raise UnknownInputError(unknown, partial(whole_call, evaluate_checkpoint, given))
+    if (method, key, layer, pool) == (None,) * 4 and ".py:" in str(provenance.method) and provenance.recipe:
+        logger.warning("Only the backbone is scored. For the method's own tasks, add `method=%r`.", provenance.method)
     if out is None:
-        words = [name or provenance.method, (provenance.sha256 or "")[:8]]
+        words = [name or provenance.method, provenance.arch, provenance.key, (provenance.sha256 or "")[:8]]
         words += [*(Path(each).name for each in (data, test_data) if each), protocol, f"seed{seed}"]
+        words += ["classes" * bool(classes), f"labels{label_fraction}" if label_fraction else "", "tuning" * tuning]
         out = Path("results", re.sub(r"[^\w.]+", "-", "-".join(filter(None, words))).strip(".-"))
     with ExitStack() as stack:
         sets = open_transfer_sets(map(str, [transfer] if isinstance(transfer, str | Path) else transfer), stack)
@@ -115,6 +138,9 @@ def evaluate_checkpoint(
             protocol=protocol,
             tasks=named,
             test_data=test_data,
+            classes=classes,
+            label_fraction=label_fraction,
+            tuning=tuning,
             transfer=sets,
             detection=detection,
             out=out,

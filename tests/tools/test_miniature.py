@@ -49,7 +49,9 @@ def test_verdicts_are_those_of_compare(finished):
     assert len(summary["patterns"]) == 5  # two methods against random on two metrics, and the observations
     for each in summary["patterns"]:
         lower, higher = (results_of(out, each[side])["metrics"] for side in ["lower", "higher"])
-        assert each["difference"] == pytest.approx(higher[each["metric"]] - lower[each["lower_metric"] or each["metric"]])
+        assert each["difference"] == pytest.approx(
+            higher[each["metric"]] - lower[each["lower_metric"] or each["metric"]]
+        )
         if not each["lower_metric"]:
             found = compare(*(out / f"runs/{each[side]}-seed0" for side in ["lower", "higher"]))["metrics"]
             assert each["p"] == found[each["metric"]]["p"]

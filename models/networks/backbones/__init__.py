@@ -10,7 +10,9 @@ __all__ = ["Backbone", "ResNet", "build_backbone"]
 _LIBRARIES = {"torchvision": TorchvisionBackbone, "timm": TimmBackbone}
 
 
-def build_backbone(name: str, image_size: int = 224, channels: int = 64, blocks: int = 2, zero_residual: bool = True) -> Backbone:
+def build_backbone(
+    name: str, image_size: int = 224, channels: int = 64, blocks: int = 2, zero_residual: bool = True
+) -> Backbone:
     """A randomly initialised `sie`, `tv`, `tv-small`, `torchvision:NAME` or `timm:NAME`. Nothing is downloaded."""
     library, colon, model = name.partition(":")
     if not colon or library not in _LIBRARIES:

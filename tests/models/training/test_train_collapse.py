@@ -4,7 +4,6 @@ import json
 import logging
 import threading
 
-import pytest
 import torch
 
 from iebench.models import Method, Output, load_encoder, losses
