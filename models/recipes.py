@@ -29,13 +29,13 @@ SMALL = "small"
 """Not a paper's. It is the method's usual recipe, with `_SMALL` over that and over the method's own values."""
 _SMALL: dict[str, Any] = {
     **{"zero_residual": False, "epochs": 200, "batch_size": 64, "precision": "float32"},
-    **{"optimiser": "adamw", "lr": 4e-3, "weight_decay": 1e-3, "decay_vectors": False},
+    **{"optimiser": "adamw", "lr": 3e-3, "weight_decay": 1e-3, "decay_vectors": False},
     **{"schedule": "cosine", "warmup_epochs": 20, "warmup_lr": 1e-5, "final_lr": 1e-5},
 }
 # In a few thousand steps, a deep aggregator with dropout learns a constant, and the papers' target hardly moves.
 _SMALL_OPTIONS: dict[str, dict[str, Any]] = {
-    "seq-jepa": {"layers": 1, "dropout": 0.0, "momentum": 0.993},
-    "byol": {"momentum": 0.993},
+    "seq-jepa": {"layers": 1, "dropout": 0.0, "momentum": 0.99},
+    **{name: {"momentum": 0.99} for name in ("byol", "conditional-byol", "conv-jepa")},
 }
 _FEWEST_PUBLISHED_OBJECTS = 5000
 _MODES: dict[str, Mode] = {"scenes": "poses", "images": "augmentations", "saliency": "saccades"}
@@ -59,7 +59,7 @@ def resolve(
     split = "unlabeled" if "unlabeled" in manifest.splits else "train"
     objects = manifest.splits.get(chosen.get("split", split), {}).get("objects", 0)
     # Of the published recipes, only seq-JEPA's is known to collapse on small data.
-    default = SMALL if issubclass(kind, METHODS["seq-jepa"]) and objects < _FEWEST_PUBLISHED_OBJECTS else usual
+    default = SMALL if kind is METHODS["seq-jepa"] and objects < _FEWEST_PUBLISHED_OBJECTS else usual
     is_small = choose("recipe", chosen.setdefault("recipe", default), [*RECIPES, SMALL]) == SMALL
     recipe = usual if is_small else chosen["recipe"]
 
@@ -68,7 +68,7 @@ def resolve(
         values["image_size"] = STL10_SIDE
     if mode == "saccades" and recipe != "sie":
         values.update(backbone="tv-small", epochs=2000 if recipe == "seqjepa2025" else 1000)
-    values.update(additions(kind, manifest, chosen))
+    values.update(additions(kind, manifest, {**chosen, "recipe": recipe}))
     own = kind.defaults(recipe, chosen)
     check_keys(kind, own)
     values.update(own)
@@ -87,5 +87,5 @@ def resolve(
 
 
 def _small_values(kind: type[Method], objects: int) -> dict[str, Any]:
-    options = next((values for name, values in _SMALL_OPTIONS.items() if issubclass(kind, METHODS[name])), {})
+    options = next((values for name, values in _SMALL_OPTIONS.items() if kind is METHODS[name]), {})
     return {**_SMALL, **options, "batch_size": max(2, min(_SMALL["batch_size"], objects))}

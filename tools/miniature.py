@@ -109,9 +109,9 @@ class _Chain:
         shared["progress"] = self.progress
         training: dict[str, Any] = {
             "recipe": "small",
-            "epochs": self.scale.epochs_of(variant.method, bool(self.images)),
+            "epochs": self.scale.saccade_epochs if self.images else self.scale.epochs,
             "batch_size": self.scale.batch_size,
-            "settings": {**self.scale.network, **variant.settings},
+            "settings": {**self.scale.settings(variant.method, bool(self.images)), **variant.settings},
         }
         if variant.method == RANDOM:
             settings = train("seq-jepa", **training, **shared, dry_run=True)["config"]

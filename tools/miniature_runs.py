@@ -45,25 +45,29 @@ class Scale:
     channels: int
     batch_size: int
     epochs: int
-    seq_jepa_epochs: int
-    """Its target is a moving average, which has to learn first."""
     saccade_epochs: int
     runs: Sequence[str]
+    observations: int = 3
+    """What seq-JEPA sees of an object in training. With one, a short run learns the most of rotation."""
 
-    def epochs_of(self, method: str, saccades: bool) -> int:
-        return self.saccade_epochs if saccades else self.seq_jepa_epochs if method == "seq-jepa" else self.epochs
-
-    @property
-    def network(self) -> dict[str, Any]:
-        """One backbone for every method, and heads in proportion."""
-        sizes = {"backbone_channels": self.channels, "backbone_blocks": 1, "head_scale": self.channels / 128}
-        return {"backbone": "tv", **sizes}
+    def settings(self, method: str, saccades: bool) -> dict[str, Any]:
+        """One backbone for every method, and heads in proportion, but for the predictors that would be too narrow."""
+        width = self.channels
+        own: dict[str, dict[str, int]] = {
+            "seq-jepa": {"action_embedding": min(4 * width, 128), "predictor_hidden": min(32 * width, 1024)},
+            **{name: {"predictor_hidden": min(16 * width, 512)} for name in ("byol", "simsiam")},
+            **{name: {"capsules": min(width, 32)} for name in ("equicaps", "capsie")},
+        }
+        if not saccades:
+            own["seq-jepa"]["observations"] = self.observations
+        sizes = {"backbone_channels": width, "backbone_blocks": 1, "head_scale": width / 128}
+        return {"backbone": "tv", **sizes, **own.get(method, {})}
 
 
 _FOR_PATTERNS = (RANDOM, "seq-jepa", "equicaps", "sie", "vicreg", "simclr", *POSE_VARIANTS)
-_TINY = Scale(1200, 10, 32, math.pi / 4, 16, 64, 50, 140, 3, runs=(RANDOM, "seq-jepa", "equicaps"))
+_TINY = Scale(1200, 8, 48, math.pi / 4, 16, 64, 60, 3, runs=(RANDOM, "seq-jepa", "equicaps"), observations=1)
 SCALES = {
     "tiny": _TINY,
     "small": replace(_TINY, saccade_epochs=30, runs=_FOR_PATTERNS),
-    "large": Scale(4800, 50, 96, math.pi / 2, 64, 256, 500, 500, 300, _FOR_PATTERNS),
+    "large": Scale(4800, 50, 96, math.pi / 2, 64, 256, 500, 300, _FOR_PATTERNS),
 }

@@ -1,7 +1,7 @@
 """Tells when a run has collapsed, whatever its method.
 
 Batch norm keeps the features of a collapsed network varied, and its loss may look ordinary. What gives it away is that
-the loss is no worse when each sample's last view is taken from another sample: that is how a constant behaves.
+the loss is no worse when a sample's views are taken from different samples: that is how a constant behaves.
 """
 
 import copy
@@ -42,10 +42,12 @@ class PairingCheck:
     @torch.no_grad()
     def mispaired(self, batch: Batch, step: int) -> Output | None:
         """Call before the step's own pass. It runs on a copy, with the same random draws, and so changes nothing."""
-        if not self.applies or (step + 1) % _STEPS_BETWEEN_CHECKS:
+        samples, views = batch.images.shape[:2]
+        if not self.applies or samples < 2 or (step + 1) % _STEPS_BETWEEN_CHECKS:
             return None
         images = batch.images.clone()
-        images[:, -1] = batch.images[:, -1].roll(1, dims=0)
+        for view in range(1, views):
+            images[:, view] = batch.images[:, view].roll(1 + (view - 1) % (samples - 1), dims=0)
         try:
             with torch.random.fork_rng(devices=[]):
                 return copy.deepcopy(self.method)(replace(batch, images=images))

@@ -12,9 +12,8 @@ TINY = miniature_runs.SCALES["tiny"]
 @pytest.fixture(scope="module")
 def brief():
     with pytest.MonkeyPatch.context() as patch:
-        lengths = {"epochs": 2, "seq_jepa_epochs": 2}
         sizes = {"objects": 48, "views": 8, "size": 16, "channels": 8, "batch_size": 16}
-        patch.setitem(miniature_runs.SCALES, "tiny", replace(TINY, **lengths, **sizes))
+        patch.setitem(miniature_runs.SCALES, "tiny", replace(TINY, epochs=2, **sizes))
         yield
 
 

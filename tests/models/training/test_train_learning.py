@@ -15,6 +15,9 @@ OWN_SETTINGS = {
     # At the usual momentum a target network hardly moves in a run this short.
     "seq-jepa": dict(epochs=80, lr=0.005, momentum=0.9, schedule="constant", layers=1, predictor_hidden=256),
     "byol": dict(lr=0.005, momentum=0.9, predictor_hidden=256),
+    "conditional-byol": dict(lr=0.005, momentum=0.9, predictor_hidden=256, projector="128-32"),
+    "conv-jepa": dict(lr=0.005, momentum=0.9, predictor_hidden=256, projector="128-32", observations=2),
+    "lejepa": dict(directions=64),
     # These two start far above the loss of a guess.
     "sen": dict(epochs=100),
     "equimod": dict(epochs=100),
@@ -31,6 +34,10 @@ LOSS_RANGES = {
     "sen": (0, 3.7),  # a guess among the other 63 views gives log 63 = 4.14
     "equimod": (0, 8),  # two such guesses
     "augself": (0, 3),
+    "conditional-byol": (0.02, 1.3),
+    "conv-jepa": (0.01, 0.65),
+    "vicreg-trajectory": (3, 7.9),
+    "lejepa": (0, 0.25),
     "simclr": (0, 2.5),
     "vicreg": (3, 7.7),
     "byol": (0.02, 2),
@@ -60,3 +67,5 @@ def test_the_loss_falls_and_the_features_do_not_collapse(train, tmp_path, shapes
     # Batch norm holds the spread near 0.8, and near 0.45 even after a collapse. A rank of 1 is a single direction.
     assert spread > 0.6
     assert rank > 1.25
+    # Twice what would raise the alarm. The last step is one that is checked.
+    assert method == "supervised" or float(rows[-1]["pairing_margin"]) > 0.04
