@@ -41,7 +41,8 @@ def train(
             FILE.py:Class or, from Python, as a subclass of `Method`.
         data: A dataset's folder. Its kind picks poses, augmentations or saccades.
         out: The folder for checkpoint.pt, the settings and the logs.
-        recipe: sie, seqjepa2024 or seqjepa2025. By default the last for its own methods and on images, or else sie.
+        recipe: sie, seqjepa2024, seqjepa2025 or small. By default small for seq-jepa on fewer than 5,000 objects,
+            seqjepa2025 for its own methods and on images, or else sie.
         action: What the method is told of the change between views: changes joined by +, such as
             rotation+translation, or none. By default rotation, or the dataset's own.
         settings: Any settings by name, in place of the recipe's and the method's.

@@ -69,11 +69,13 @@ def earlier_run(folder: Path, run: Run) -> Checkpoint | None:
 
 
 def settings_to_keep(folder: Path) -> dict[str, Any]:
-    """A run that began without the recipe's additions goes on without them."""
+    """A run goes on with the defaults that it began under: without the recipe's additions, or before `small`."""
     path = folder / CHECKPOINT
     with suppress(InputError):  # `earlier_run` reports it
-        if path.is_file() and not Checkpoint.from_fields(read_checkpoint(path), path).config.get("paper_additions"):
-            return {"paper_additions": False}
+        if path.is_file():
+            before = Checkpoint.from_fields(read_checkpoint(path), path).config
+            kept = {} if "zero_residual" in before else {"recipe": before.get("recipe")}
+            return kept if before.get("paper_additions") else {**kept, "paper_additions": False}
     return {}
 
 
