@@ -1,6 +1,7 @@
 """Recipes, overrides, and everything that is refused before training starts."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,7 +13,10 @@ from iebench.models.training.optimisation import build_optimiser, learning_rate
 
 
 def resolved(datasets, method, mode, **given):
-    config, options = resolve(METHODS[method], Manifest.read(datasets[mode]), 256, given)
+    """As on a dataset of the papers' size."""
+    manifest = Manifest.read(datasets[mode])
+    manifest = manifest.model_copy(update={"shards": [replace(shard, objects=5000) for shard in manifest.shards]})
+    config, options = resolve(METHODS[method], manifest, 256, given)
     return config, {**config.model_dump(), **options.model_dump()}
 
 
