@@ -18,6 +18,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "compare": tools.compare,
     "report": tools.make_report,
     "miniature": tools.run_miniature,
+    "doctor": tools.diagnose,
     **{f"bench {name}": function for name, function in bench.BENCHMARKS.items()},
 }
 EXAMPLES = {
@@ -32,6 +33,7 @@ EXAMPLES = {
     "compare": "runs/vicreg/eval runs/sie/eval",
     "report": "runs/ --out report.html",
     "miniature": "--scale small",
+    "doctor": "--device cuda:0",
     "bench render": "--demo --limit 20",
     "bench engines": "data/rendered-by-cycles --shapenet ShapeNetCore.v2",
     "bench train": "--cases sie,byol",
