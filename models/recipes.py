@@ -10,6 +10,7 @@ from iebench.benchmark.published import IMAGE_SETS, SCENE_STATISTICS, STL10_SIDE
 from iebench.benchmark.shards import Manifest
 from iebench.models.config import Config, check_keys, parse
 from iebench.models.methods import METHODS, Method
+from iebench.models.networks.backbones.resnet import VARIANTS
 from iebench.models.options import Options
 from iebench.models.recipe_additions import additions
 
@@ -28,7 +29,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 SMALL = "small"
 """Not a paper's. It is the method's usual recipe, with `_SMALL` over that and over the method's own values."""
 _SMALL: dict[str, Any] = {
-    **{"zero_residual": False, "epochs": 200, "batch_size": 64, "precision": "float32"},
+    **{"epochs": 200, "batch_size": 64, "precision": "float32"},
     **{"optimiser": "adamw", "lr": 3e-3, "weight_decay": 1e-3, "decay_vectors": False},
     **{"schedule": "cosine", "warmup_epochs": 20, "warmup_lr": 1e-5, "final_lr": 1e-5},
 }
@@ -74,6 +75,7 @@ def resolve(
     values.update(own)
     if is_small:
         values.update(_small_values(kind, objects))
+        values["zero_residual"] = chosen.get("backbone", values["backbone"]) not in VARIANTS  # only they have it
 
     # Enlarging images only costs time, and a short run should not end before its warm-up does.
     values["image_size"] = min(values["image_size"], stored_size)

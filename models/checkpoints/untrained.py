@@ -7,9 +7,10 @@ from torch import nn
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.protocols.encoder import Preprocessing, Provenance
-from iebench.benchmark.published import SCENE_STATISTICS, STL10_STATISTICS
+from iebench.benchmark.published import IMAGE_SETS, SCENE_STATISTICS
 from iebench.models.checkpoints.inputs import declare
 from iebench.models.config import Config, parse
+from iebench.models.networks.backbones.resnet import VARIANTS
 
 _RECORDED = {"backbone", "backbone_channels", "backbone_blocks", "zero_residual", "mode", "saliency", "inhibition"}
 
@@ -22,9 +23,9 @@ def untrained_encoder(path: Path, seed: int) -> nn.Module:
         settings = None
     if not isinstance(settings, dict) or not {"backbone", "image_size", "mode"} <= settings.keys():
         raise InputError(f"{path} does not hold the settings of a run. Give a resolved-config.json of `train()`.")
-    config = parse(Config, {**settings, "zero_residual": False})
+    config = parse(Config, {**settings, "zero_residual": str(settings["backbone"]) not in VARIANTS})
     encoder = config.build_backbone()
-    statistics = SCENE_STATISTICS if config.mode == "poses" else STL10_STATISTICS
+    statistics = SCENE_STATISTICS if config.mode == "poses" else IMAGE_SETS[config.image_set].statistics
     source = f"random:{config.backbone}"
     if config.mode == "saccades":
         encoder.saccades = config.saccades  # type: ignore[assignment]
