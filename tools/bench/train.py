@@ -49,7 +49,14 @@ def measure(
     data = data or bench.shapes(3 * batch + 16, 6, size)
     for case in cases:
         method, _, action = case.partition("@")
-        run = plan_run(method, data, {"batch_size": batch, "image_size": size} | ({"action": action} if action else {}))
+        given: dict[str, str | int] = {
+            "batch_size": batch,
+            "image_size": size,
+            **({"action": action} if action else {}),
+        }
+        if method == "seq-jepa":
+            given["recipe"] = "seqjepa2025"  # the paper's networks, however few the objects
+        run = plan_run(method, data, given)
         laps = _alternate(bench, run, hardware, steps)
         step, ratio = typical(laps["step"]).wall, typical_ratio(laps["step"], laps["bare"])
         rows[case] = {

@@ -20,6 +20,8 @@ def build_backbone(
         return ResNet(name, channels, blocks, zero_residual)
     if (channels, blocks) != (64, 2):
         raise InputError(f"Only {', '.join(VARIANTS)} can be made narrower or shallower, not {name}.")
+    if not zero_residual:
+        raise InputError(f"`zero_residual` applies to {', '.join(VARIANTS)}, not to {name}. Leave it out.")
     try:
         return _LIBRARIES[library](model, image_size)
     except (AssertionError, RuntimeError, TypeError) as error:
