@@ -45,6 +45,7 @@ class Config(Options):
     backbone: str = "sie"
     backbone_channels: Annotated[Count, Field(le=512)] = 64
     backbone_blocks: Annotated[Count, Field(le=64)] = 2
+    zero_residual: bool = True
     backbone_description: dict[str, Any] = {}
     head_scale: Annotated[Positive, Field(le=8)] = 1.0
 
@@ -90,7 +91,9 @@ class Config(Options):
             return code.build(self.input_size)
         if self.backbone == DESCRIBED:
             return build_described(self.backbone_description, self.input_size)
-        return build_backbone(self.backbone, self.input_size, self.backbone_channels, self.backbone_blocks)
+        return build_backbone(
+            self.backbone, self.input_size, self.backbone_channels, self.backbone_blocks, self.zero_residual
+        )
 
     def build_method(
         self, kind: type[Method], options: Options, classes: int, backbone: Callable[[], Backbone] | None = None

@@ -42,6 +42,8 @@ class Checkpoint(StoredFile):
     """Like the next two, as in the lineage."""
     backbone_code: str | None = None
     init: dict[str, JsonValue] | None = None
+    collapse: str | None = None
+    """What showed that the run had collapsed, if it had."""
     preprocessing: dict[str, Any]
     model: dict[str, Any]
     """The backbone's keys begin with `backbone.`."""

@@ -20,6 +20,7 @@ from iebench.benchmark.io.processes import call_in_children
 from iebench.benchmark.progress import Progress, no_progress
 from iebench.models.checkpoints.encoder import load_weights
 from iebench.models.checkpoints.format import CHECKPOINT, Checkpoint
+from iebench.models.training.collapse import collapse_of, warn_of
 from iebench.models.training.folder import claimed, earlier_run, lineage_for, write_config
 from iebench.models.training.hardware import Hardware, build_trainer
 from iebench.models.training.launchers import warn_of_withheld_cores
@@ -116,6 +117,8 @@ def _fit_rank(run: Run, folder: Path, hardware: Hardware, progress: Progress, re
                 history = supervisor.recorder.logs.history
     if not first:
         return None
+    if collapse := collapse_of(run, history):
+        warn_of(run, collapse, "in the finished run")
     return {
         "method": run.name,
         "title": run.title,
@@ -126,6 +129,7 @@ def _fit_rank(run: Run, folder: Path, hardware: Hardware, progress: Progress, re
         "device": hardware.accelerator,
         "precision": hardware.precision(run),
         "metrics": history[-1],
+        "collapse": collapse,
         "config": run.settings,
     }
 

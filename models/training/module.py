@@ -7,6 +7,7 @@ from pytorch_lightning import LightningModule
 
 from iebench.benchmark.errors import InputError
 from iebench.models.methods import Batch, Method, Output
+from iebench.models.training.collapse import MARGIN, PairingCheck, pairing_margin
 from iebench.models.training.optimisation import build_optimiser, learning_rate
 from iebench.models.training.run import Run
 from iebench.models.training.seeds import seed_for
@@ -30,6 +31,7 @@ class TrainingModule(LightningModule):
         self.run, self.method, self.step, self.workers = run, run.method, step, workers
         self.signals = signals
         self.step_loader: StepLoader | None = None
+        self.pairing = PairingCheck(run.method)
 
     @property
     def epoch(self) -> int:
@@ -62,8 +64,11 @@ class TrainingModule(LightningModule):
             group["lr"] = learning_rate(self.run.config, self.epoch)
 
     def training_step(self, batches: tuple[Batch, Batch | None]) -> dict[str, Any]:
+        mispaired = self.pairing.mispaired(batches[0], self.step)
         output = output_of(self.method, batches[0])
         terms = {name: term.detach() for name, term in output.terms.items()}
+        if mispaired is not None:
+            terms[MARGIN] = pairing_margin(output, mispaired)
         return {"loss": output.loss, "features": output.features.detach(), "terms": terms}
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:

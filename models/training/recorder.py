@@ -13,6 +13,7 @@ from torch import Tensor
 from iebench.benchmark.protocols.lineage import Lineage
 from iebench.models.checkpoints.format import CHECKPOINT, SNAPSHOTS, Checkpoint
 from iebench.models.methods import Batch
+from iebench.models.training.collapse import collapse_of, warn_of
 from iebench.models.training.logs import Logs, summarise
 from iebench.models.training.module import TrainingModule
 from iebench.models.training.monitor import EpochMeans, OnlineProbe, collapse_measures
@@ -37,6 +38,7 @@ class Recorder:
             described = {"method": self.run.name, "data": self.dataset["name"], **self.run.settings}
             wandb = WandbLog(folder, {**described, "lineage": lineage.describe()}, history, earlier.get("wandb"))
         self.logs = Logs(folder, history, wandb)
+        self.collapse = collapse_of(self.run, self.logs.history)
         self.means = EpochMeans(earlier.get("means"))
         self.probe: OnlineProbe | None = None
         self._earlier_probe = earlier.get("probe")
@@ -54,6 +56,7 @@ class Recorder:
             rate = learning_rate(self.run.config, self.module.epoch - 1)
             row = {"epoch": self.module.epoch, "step": self.module.step, "lr": rate, **self.means.take()}
             self.logs.add(row | self._scores())
+            self._watch_for_collapse()
             if now - self._noticed >= _SECONDS_BETWEEN_NOTICES:
                 self._noticed = now
                 logger.info("Epoch %d: %s", self.module.epoch, summarise(self.logs.history[-1]))
@@ -88,6 +91,7 @@ class Recorder:
             config=run.settings,
             dataset=self.dataset,
             **Checkpoint.lineage_fields(self.lineage),
+            collapse=self.collapse,
             preprocessing=asdict(run.preprocessing),
             model=weights,
             epoch=self.module.epoch,
@@ -110,6 +114,13 @@ class Recorder:
             self._probe(features, batch.labels)
         else:
             self._probe(self._features_of(labelled), labelled.labels)
+
+    def _watch_for_collapse(self) -> None:
+        before, self.collapse = self.collapse, collapse_of(self.run, self.logs.history)
+        if self.collapse and not before:
+            warn_of(self.run, self.collapse, f"by epoch {self.module.epoch:,}")
+        elif before and not self.collapse:
+            logger.info("Training has recovered from its collapse by epoch %d.", self.module.epoch)
 
     def _epoch_ended(self) -> bool:
         return self.module.step % self.run.steps_per_epoch == 0

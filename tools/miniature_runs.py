@@ -1,0 +1,73 @@
+"""What the miniature trains: its scales, and its runs by name."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+RANDOM = "random"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A method, or `random`, with some settings of its own, on one of the miniature's datasets."""
+
+    method: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    data: Literal["data", "data-t"] = "data"
+    """The folder: `data-t` has 3DIEBench-T's scene, in which objects also move."""
+
+
+POSE_VARIANTS = {
+    "no-action": Variant("seq-jepa", {"action": "none"}),
+    "random-t": Variant(RANDOM, data="data-t"),
+    "vicreg-t": Variant("vicreg", data="data-t"),
+    "equicaps-t": Variant("equicaps", {"action": "rotation+translation"}, "data-t"),
+}
+SACCADE_VARIANTS = {
+    RANDOM: Variant(RANDOM),
+    "seq-jepa": Variant("seq-jepa"),
+    "no-action": Variant("seq-jepa", {"action": "none"}),
+    "no-inhibition": Variant("seq-jepa", {"inhibition": False}),
+    "uniform-map": Variant("seq-jepa", {"saliency": False}),
+    "conv-jepa": Variant("conv-jepa"),
+}
+USUAL_SACCADE_RUNS = (RANDOM, "seq-jepa", "no-action", "no-inhibition", "uniform-map")
+
+
+@dataclass(frozen=True)
+class Scale:
+    objects: int
+    views: int
+    size: int
+    turn: float
+    """The largest angle about each axis. A small network learns nothing of the full range in minutes."""
+    channels: int
+    batch_size: int
+    epochs: int
+    saccade_epochs: int
+    runs: Sequence[str]
+    observations: int = 3
+    """What seq-JEPA sees of an object in training. With one, a short run learns the most of rotation."""
+
+    def settings(self, method: str, saccades: bool) -> dict[str, Any]:
+        """One backbone for every method, and heads in proportion, but for the predictors that would be too narrow."""
+        width = self.channels
+        own: dict[str, dict[str, int]] = {
+            "seq-jepa": {"action_embedding": min(4 * width, 128), "predictor_hidden": min(32 * width, 1024)},
+            **{name: {"predictor_hidden": min(16 * width, 512)} for name in ("byol", "simsiam")},
+            **{name: {"capsules": min(width, 32)} for name in ("equicaps", "capsie")},
+        }
+        if not saccades:
+            own["seq-jepa"]["observations"] = self.observations
+        sizes = {"backbone_channels": width, "backbone_blocks": 1, "head_scale": width / 128}
+        return {"backbone": "tv", **sizes, **own.get(method, {})}
+
+
+_FOR_PATTERNS = (RANDOM, "seq-jepa", "equicaps", "sie", "vicreg", "simclr", *POSE_VARIANTS)
+_TINY = Scale(1200, 8, 48, math.pi / 4, 16, 64, 60, 3, runs=(RANDOM, "seq-jepa", "equicaps"), observations=1)
+SCALES = {
+    "tiny": _TINY,
+    "small": replace(_TINY, saccade_epochs=30, runs=_FOR_PATTERNS),
+    "large": Scale(4800, 50, 96, math.pi / 2, 64, 256, 500, 300, _FOR_PATTERNS),
+}
