@@ -33,8 +33,11 @@ class Factor:
     """Its range in 3DIEBench-T. A factor without one stays at `default` until it is asked for."""
     default: float = 0.0
     is_angle: bool = False
+    is_category: bool = False
+    """Its values are whole numbers that name things, and have no order."""
 
 
+NO_BACKGROUND = -1
 _TWO_TURNS, _UNIT = (-4 * math.pi, 4 * math.pi), (0.0, 1.0)
 
 FACTORS = {
@@ -46,6 +49,13 @@ FACTORS = {
         Factor("light_phi", "light", _TWO_TURNS, (0.0, 2 * math.pi), is_angle=True),
         Factor("light_hue", "colour", _UNIT, _UNIT),
         *(Factor(f"trans_{axis}", "translation", (-10.0, 10.0), (-0.5, 0.5)) for axis in "xyz"),
+        Factor("scale", "scale", (0.1, 3.0), default=1.0),
+        Factor("camera_azimuth", "camera", (-math.inf, math.inf), is_angle=True),
+        Factor("camera_elevation", "camera", (0.0, math.pi / 2), default=math.pi / 4, is_angle=True),
+        Factor("camera_distance", "camera", (1.0, 10.0), default=2.5),
+        Factor("object_hue", "material", _UNIT),
+        Factor("occlusion", "occlusion", (0.0, 0.95)),
+        Factor("background", "background", (NO_BACKGROUND, 1_000_000), default=NO_BACKGROUND, is_category=True),
     ]
 }
 _PUBLISHED = {name: factor.published for name, factor in FACTORS.items() if factor.published}

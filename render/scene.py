@@ -5,6 +5,7 @@ The world is right-handed with +Z up. Angles are radians and colours scene-linea
 
 import colorsys
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -13,10 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iebench.benchmark import poses
-from iebench.benchmark.latents import FLOOR_HUE, LIGHT_HUE, LIGHT_PHI, LIGHT_THETA
+from iebench.benchmark.camera import Camera
+from iebench.benchmark.latents import FACTORS, FLOOR_HUE, LATENT_NAMES, LIGHT_HUE, LIGHT_PHI, LIGHT_THETA
 
 Array = NDArray[np.float64]
 
+DEFAULT_CAMERA = Camera()
 CAMERA_FORWARD = np.array([0.0, -1.0, -1.0]) / math.sqrt(2)
 CAMERA_RIGHT = np.array([-1.0, 0.0, 0.0])
 CAMERA_UP = np.array([0.0, -1.0, 1.0]) / math.sqrt(2)
@@ -42,27 +45,71 @@ SPOT_RADIUS = 0.25
 FILTER_RADIUS = 1.5
 """Pixels to each side of the separable Blackman-Harris window."""
 
+CARD_RADIANCE = 0.18
+"""The occluding card is an even middle grey."""
+
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """All that the latents decide."""
+    """All that one picture depends on, but for the mesh."""
 
     object_to_world: Array
-    """4 x 4."""
+    """4 x 4, a rotation and a translation: it acts on the mesh after `scale`."""
     floor_albedo: Array
+    """With a `background`, its mean: the colour of the floor as the object sees it."""
     spot_position: Array
     spot_colour: Array
+    camera: Camera
+    scale: float
+    object_hue: float
+    occlusion: float
+    occlusion_side: float
+    """From where the card comes, as an angle in the image: 0 is the right, and pi/2 the bottom."""
+    background: NDArray[np.float32] | None
+    """(size, size, 3): the floor's albedo at each pixel of the frame."""
 
     @classmethod
-    def from_latents(cls, latents: Array) -> "View":
+    def from_latents(
+        cls,
+        latents: Array,
+        names: Sequence[str] = LATENT_NAMES,
+        occlusion_side: float = 0.0,
+        background: NDArray[np.float32] | None = None,
+    ) -> "View":
+        """`names` are those of `latents`: the ten, then any others. The factors left out have their defaults."""
+        further = dict(zip(names[len(LATENT_NAMES) :], latents[len(LATENT_NAMES) :].tolist(), strict=True))
         theta, phi = latents[LIGHT_THETA], latents[LIGHT_PHI]
         towards_spot = [math.sin(theta) * math.cos(phi), math.sin(theta) * math.sin(phi), math.cos(theta)]
+        plain_floor = np.array(colorsys.hsv_to_rgb(latents[FLOOR_HUE] % 1, 0.6, 0.6))
         return cls(
             object_to_world=poses.pose_matrix(latents),
-            floor_albedo=np.array(colorsys.hsv_to_rgb(latents[FLOOR_HUE] % 1, 0.6, 0.6)),
+            floor_albedo=plain_floor if background is None else background.mean((0, 1), dtype=np.float64),
             spot_position=SPOT_DISTANCE * np.array(towards_spot),
             spot_colour=np.array(colorsys.hsv_to_rgb(latents[LIGHT_HUE] % 1, 1.0, 0.8)),
+            camera=Camera.of(further) if further else DEFAULT_CAMERA,
+            occlusion_side=occlusion_side,
+            background=background,
+            **{name: further.get(name, FACTORS[name].default) for name in ("scale", "object_hue", "occlusion")},
         )
+
+    @property
+    def mesh_to_world(self) -> Array:
+        """4 x 4, with the scale: world = R (scale p + t)."""
+        return self.object_to_world * [self.scale, self.scale, self.scale, 1]
+
+    @property
+    def object_to_camera(self) -> Array:
+        """4 x 4, BOP's model-to-camera pose: it acts on the mesh after `scale`."""
+        return self.camera.world_to_camera @ self.object_to_world
+
+    @property
+    def hue_matrix(self) -> Array:
+        """3 x 3. A base colour c becomes this times c, clipped to 0 .. 1. A third of a turn takes red to green."""
+        angle = 2 * math.pi * (self.object_hue % 1)
+        return math.cos(angle) * np.eye(3) + (1 - math.cos(angle)) / 3 + math.sin(angle) * _CROSS_WITH_GREY
+
+
+_CROSS_WITH_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
 
 
 def filter_weight(offset: Array) -> Array:
@@ -82,3 +129,9 @@ def display_levels(radiance: NDArray[np.floating]) -> Array:
     """Blender's Filmic view transform, channel by channel, from 0 to 255: before the dither and the rounding."""
     linear, display = _filmic_curve()
     return 255 * np.interp(radiance, linear, display)
+
+
+def radiance_of(levels: NDArray[np.floating]) -> Array:
+    """The inverse of `display_levels`."""
+    linear, display = _filmic_curve()
+    return np.interp(levels / 255, display, linear)

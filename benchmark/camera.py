@@ -1,0 +1,59 @@
+"""The camera: a pinhole that looks at the origin without roll, described as OpenCV and BOP describe one.
+
+In its frame x is right, y is down and z is forward. The centre of the top-left pixel is at (0, 0).
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iebench.benchmark.latents import FACTORS, group
+
+Array = NDArray[np.float64]
+
+TAN_HALF_FIELD_OF_VIEW = 0.36
+NEAR = 0.1
+"""Nothing is drawn at a smaller depth."""
+
+
+def intrinsics(size: int) -> Array:
+    """K, 3 x 3, for an image of `size` pixels a side."""
+    focal, centre = size / (2 * TAN_HALF_FIELD_OF_VIEW), (size - 1) / 2
+    return np.array([[focal, 0, centre], [0, focal, centre], [0, 0, 1]])
+
+
+@dataclass(frozen=True)
+class Camera:
+    """Where the camera stands. By default, that is where 3DIEBench has it."""
+
+    azimuth: float = FACTORS["camera_azimuth"].default
+    """About +Z, anticlockwise from above; 0 is over +Y."""
+    elevation: float = FACTORS["camera_elevation"].default
+    distance: float = FACTORS["camera_distance"].default
+
+    @classmethod
+    def of(cls, factors: Mapping[str, float]) -> "Camera":
+        """From a view's factors by name. Those that are absent have their defaults."""
+        return cls(*(float(factors.get(name, FACTORS[name].default)) for name in group("camera")))
+
+    @cached_property
+    def axes(self) -> Array:
+        """Rows: right, down and forward, in the world. This is the rotation from the world to the camera."""
+        sin, cos = math.sin(self.azimuth), math.cos(self.azimuth)
+        high, level = math.sin(self.elevation), math.cos(self.elevation)
+        return np.array([[-cos, -sin, 0], [-sin * high, cos * high, -level], [sin * level, -cos * level, -high]])
+
+    @cached_property
+    def position(self) -> Array:
+        return -self.distance * self.axes[2]
+
+    @cached_property
+    def world_to_camera(self) -> Array:
+        """The extrinsics, 4 x 4."""
+        matrix = np.eye(4)
+        matrix[:3, :3], matrix[2, 3] = self.axes, self.distance
+        return matrix

@@ -1,0 +1,116 @@
+"""The card that hides a share of the object. It is unlit and casts no shadow, so it is laid over any engine's frame."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iebench.benchmark.camera import NEAR, TAN_HALF_FIELD_OF_VIEW, intrinsics
+from iebench.render import scene
+from iebench.render.dither import dither_pattern
+
+Array = NDArray[np.float64]
+
+NORMAL = np.array([0.0, 0.0, -1.0])
+"""In the camera's frame: the card is parallel to the image."""
+_MARGIN = 1.1
+_BISECTIONS = 20
+
+
+@dataclass(frozen=True)
+class Card:
+    """A square in the plane z = `depth` of the camera's frame, nearer than all else in sight.
+
+    A point (x, y) of the image, in pixels, lies `along` = x cos(side) + y sin(side) towards the side from which the
+    card comes, and `across` = y cos(side) - x sin(side).
+    """
+
+    size: int
+    """Of the image."""
+    side: float
+    edge: float
+    """The card reaches from `along` = `edge` to `edge` + `width`."""
+    middle: float
+    """Its centre's `across`."""
+    width: float
+    depth: float
+
+    def covers(self) -> NDArray[np.bool_]:
+        """(size, size): whether the card is at each pixel's centre."""
+        return np.minimum(*self._insets()) >= 0
+
+    def coverage(self) -> Array:
+        """(size, size): its share of each pixel, through the pixel filter."""
+        along, across = self._insets()
+        return _filtered_step(along) * _filtered_step(across)
+
+    def corners(self) -> Array:
+        """(4, 3), in the camera's frame."""
+        along = self.edge + self.width * np.array([0, 1, 1, 0])
+        across = self.middle + self.width * np.array([-0.5, -0.5, 0.5, 0.5])
+        x, y = _turned(along, across, -self.side)
+        return self.depth * np.column_stack([x, y, np.ones(4)]) @ np.linalg.inv(intrinsics(self.size)).T
+
+    def _insets(self) -> tuple[Array, Array]:
+        steps, half = np.arange(self.size, dtype=np.float64), self.width / 2
+        along, across = _turned(steps, steps[:, None], self.side)
+        return half - np.abs(along - self.edge - half), half - np.abs(across - self.middle)
+
+
+def place_card(view: scene.View, silhouette: NDArray[np.uint8], vertices: NDArray[np.float32]) -> Card | None:
+    """Slide a card in from the view's side, until it hides `view.occlusion` of `silhouette`, the object's mask.
+
+    It is large enough to hide all of it, whatever the share. There is none if there is nothing to hide.
+    """
+    rows, columns = np.nonzero(silhouette)
+    if not (view.occlusion and len(rows)):
+        return None
+    weights = silhouette[rows, columns].astype(np.float64)
+    along, across = _turned(columns.astype(np.float64), rows.astype(np.float64), view.occlusion_side)
+    low, high = along.min() - scene.FILTER_RADIUS, along.max() + scene.FILTER_RADIUS
+    width = _MARGIN * max(np.ptp(along), np.ptp(across)) + 4 * scene.FILTER_RADIUS
+    for _ in range(_BISECTIONS):
+        edge = (low + high) / 2
+        hides_too_much = weights @ _filtered_step(along - edge) > view.occlusion * weights.sum()
+        low, high = (edge, high) if hides_too_much else (low, edge)
+    middle = (across.min() + across.max()) / 2
+    return Card(len(silhouette), view.occlusion_side, float(edge), float(middle), float(width), _depth(view, vertices))
+
+
+def lay_card(
+    card: Card, pixels: NDArray[np.uint8], mask: NDArray[np.uint8]
+) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """The picture and the object's mask, with the card in front. The pixels that it does not touch stay as they are."""
+    coverage, pixels = card.coverage(), pixels.copy()
+    touched = coverage > 0
+    share, dither = coverage[touched, None], dither_pattern(card.size)[touched, None]
+    radiance = share * scene.CARD_RADIANCE + (1 - share) * scene.radiance_of(pixels[touched] - dither)
+    pixels[touched] = np.clip(np.rint(scene.display_levels(radiance) + dither), 0, 255)
+    return pixels, np.rint(mask * (1 - coverage)).astype(np.uint8)
+
+
+def _depth(view: scene.View, vertices: NDArray[np.float32]) -> float:
+    camera = view.camera
+    to_depth = (camera.world_to_camera @ view.mesh_to_world)[2]
+    steepest_descent = -camera.axes[2, 2] - TAN_HALF_FIELD_OF_VIEW * camera.axes[1, 2]
+    nearest_floor = (camera.position[2] - scene.FLOOR_HEIGHT) / steepest_descent
+    return float(max(NEAR, min((vertices @ to_depth[:3]).min() + to_depth[3], nearest_floor) / _MARGIN))
+
+
+def _turned(x: Array, y: Array, angle: float) -> tuple[Array, Array]:
+    sin, cos = math.sin(angle), math.cos(angle)
+    return x * cos + y * sin, y * cos - x * sin
+
+
+@cache
+def _step_table() -> tuple[Array, Array]:
+    offsets = np.linspace(-scene.FILTER_RADIUS, scene.FILTER_RADIUS, 65)
+    summed = np.cumsum([0, *scene.filter_weight((offsets[1:] + offsets[:-1]) / 2)])
+    return offsets, summed / summed[-1]
+
+
+def _filtered_step(inset: Array) -> Array:
+    """The share of a pixel that lies beyond a straight edge, when its centre is `inset` pixels beyond it."""
+    return np.interp(inset, *_step_table())
