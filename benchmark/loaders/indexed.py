@@ -46,5 +46,6 @@ class IndexedDataset(Dataset[Item]):
         objects = self._objects[positions]
         pinned = self._clock.pinned()
         epochs = pinned[0] if pinned else self._clock.visit(positions)
-        drawn = view_orders(objects, self.index.object_views[objects], self.seed, epochs)[:, : self._maker.views]
+        run = self._maker.views if self.reader.manifest.origin.trajectory else None
+        drawn = view_orders(objects, self.index.object_views[objects], self.seed, epochs, run)[:, : self._maker.views]
         return self._maker.make(self.index.object_first[objects, None] + drawn, self.reader.read)

@@ -27,6 +27,7 @@ class StreamPlan:
     window: int
     """Items."""
     seed: int
+    trajectory: bool = False
 
     def __len__(self) -> int:
         return int(self.tuples.sum())
@@ -46,8 +47,9 @@ class StreamPlan:
             positions = stretch.start + low + shuffled[max(skip - low, 0) :]
             places = np.searchsorted(ends, positions, side="right")
             turns = positions - ends[places] + self.tuples[order[places]]
-            objects, which = np.unique(self.objects[order[places]], return_inverse=True)
-            drawn = view_orders(objects, self.index.object_views[objects], self.seed, epoch)
+            objects, first, which = np.unique(self.objects[order[places]], return_index=True, return_inverse=True)
+            run = self.tuples[order[places[first]]] * self.views if self.trajectory else None
+            drawn = view_orders(objects, self.index.object_views[objects], self.seed, epoch, run)
             columns = turns[:, None] * self.views + np.arange(self.views)
             yield self.index.object_first[objects[which], None] + drawn[which[:, None], columns]
 

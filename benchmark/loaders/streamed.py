@@ -50,7 +50,9 @@ class StreamedDataset(IterableDataset[Item]):
         counts = np.minimum(self.index.object_views[objects] // maker.views, tuples or np.iinfo(np.int64).max)
         bytes_per_item = sum(shard.size for shard in self.manifest.shards_of(split)) / counts.sum()
         window = max(1, int(buffer_mb * 1e6 / bytes_per_item))
-        self._plan = StreamPlan(self.index, objects, counts, maker.views, window, seed)
+        self._plan = StreamPlan(
+            self.index, objects, counts, maker.views, window, seed, maker.manifest.origin.trajectory
+        )
         self._clock = EpochClock()
 
     @property

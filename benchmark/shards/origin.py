@@ -18,6 +18,8 @@ class Origin:
     saliency_model: str | None = None
     parent: str | None = None
     """The fingerprint of the dataset whose images these are, with maps added."""
+    trajectory: bool = False
+    """Whether each object's views are a path, which is read in order."""
 
     @property
     def has_deepgaze_maps(self) -> bool:

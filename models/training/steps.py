@@ -62,7 +62,8 @@ class Steps(Dataset[dict[str, Any]]):
 
     def _read(self, objects: NDArray[np.int64], views: int, epoch: int) -> dict[str, Any]:
         index = self.reader.index
-        drawn = view_orders(objects, index.object_views[objects], self.config.seed, epoch)[:, :views]
+        run = views if self.reader.manifest.origin.trajectory else None
+        drawn = view_orders(objects, index.object_views[objects], self.config.seed, epoch, run)[:, :views]
         rows = index.object_first[objects][:, None] + drawn
         batch: dict[str, Any] = {
             "pixels": self._pixels(rows.T.ravel()).unflatten(0, (views, -1)),
