@@ -25,7 +25,7 @@ from iebench.benchmark.sources.plan import Input, SourceObject, tree_input
 logger = logging.getLogger(__name__)
 
 # The last three cannot be decoded; they are listed so that they are reported rather than passed over.
-_SUFFIXES = (
+IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".dds", ".jp2", ".j2k", ".qoi", ".heic", ".heif", ".jxl"),
 )
@@ -126,7 +126,7 @@ class ImageFolderSource(ImageSource):
         passed_over = []
 
         def wanted(name: str) -> bool:
-            is_read = name.lower().endswith((*_SUFFIXES, _ANNOTATIONS))
+            is_read = name.lower().endswith((*IMAGE_SUFFIXES, _ANNOTATIONS))
             self._lists_wnids |= name.rpartition("/")[2] == _WNIDS
             if not is_read and _MAY_BE_IMAGE.fullmatch(name):
                 passed_over.append(name)
