@@ -42,7 +42,8 @@ def bench_render(
         demo: The models: procedural shapes.
         references: A folder of latents.csv, with <synset>_<model>_<view>.png and ..._mask.png for each row.
         peer: A Python script to run, which draws 50 views of each model in the folder that it is given.
-        rows: Any of peer, cycles, fidelity, memory, scaling, determinism and profile. By default, all that can run.
+        rows: Any of peer, cycles, fidelity, memory, scaling, determinism, factors and profile. By default, all
+            that can run.
         views: The views of each object.
         size: The side of an image in pixels.
         cycles_views: The seeded views on which Cycles is timed.
