@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from iebench.benchmark.classes import restore_synset
 from iebench.benchmark.errors import InputError, LimitError
 from iebench.benchmark.io.tables import parse_number, read_table
-from iebench.benchmark.latents import LATENT_NAMES, check_latent, further_factors
+from iebench.benchmark.latents import FACTORS, LATENT_NAMES, check_latent, further_factors
 
 MAX_VIEW_NUMBER = 1_000_000
 MAX_FILE_BYTES, MAX_ROWS = 4 << 30, 30_000_000
@@ -64,7 +64,23 @@ def read_latents_csv(path: Path) -> LatentTable:
     if not rows:
         raise InputError(f"{path} has a header but no rows. Give one row for each view.")
     names = tuple(cells)[1:]
-    return {name: GivenViews.from_rows(flat, names, path, "/".join(name)) for name, flat in rows.items()}
+    return _without_defaults(
+        {name: GivenViews.from_rows(flat, names, path, "/".join(name)) for name, flat in rows.items()}, names
+    )
+
+
+def _without_defaults(table: LatentTable, names: tuple[str, ...]) -> LatentTable:
+    """A further factor is stored only if it departs from its default."""
+    kept = [
+        column
+        for column, name in enumerate(names)
+        if name in LATENT_NAMES
+        or any((each.latents[:, column] != FACTORS[name].default).any() for each in table.values())
+    ]
+    if len(kept) == len(names):
+        return table
+    names = tuple(names[column] for column in kept)
+    return {name: GivenViews(each.numbers, each.latents[:, kept], names) for name, each in table.items()}
 
 
 def _parse_cell(column: str, cell: str) -> float:
@@ -83,6 +99,8 @@ def table_digest(table: LatentTable) -> str:
     """Names the table's content in a specification, however the file was saved."""
     digest = hashlib.sha256()
     for name in sorted(table):
-        digest.update(json.dumps([name, table[name].numbers.tolist()]).encode())
+        digest.update(
+            json.dumps([name, table[name].numbers.tolist(), *table[name].names[len(LATENT_NAMES) :]]).encode()
+        )
         digest.update(table[name].latents.astype("<f8").tobytes())
     return digest.hexdigest()

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +15,7 @@ Array = NDArray[np.float64]
 NORMAL = np.array([0.0, 0.0, -1.0])
 """In the camera's frame: the card is parallel to the image."""
 _MARGIN = 1.1
-_BISECTIONS = 20
+_BISECTIONS = 16
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Card:
     def coverage(self) -> Array:
         """(size, size): its share of each pixel, through the pixel filter."""
         along, across = self._insets()
-        return _filtered_step(along) * _filtered_step(across)
+        return scene.share_beyond_edge(along) * scene.share_beyond_edge(across)
 
     def corners(self) -> Array:
         """(4, 3), in the camera's frame."""
@@ -73,7 +72,7 @@ def place_card(view: scene.View, silhouette: NDArray[np.uint8], vertices: NDArra
     width = _MARGIN * max(np.ptp(along), np.ptp(across)) + 4 * scene.FILTER_RADIUS
     for _ in range(_BISECTIONS):
         edge = (low + high) / 2
-        hides_too_much = weights @ _filtered_step(along - edge) > view.occlusion * weights.sum()
+        hides_too_much = weights @ scene.share_beyond_edge(along - edge) > view.occlusion * weights.sum()
         low, high = (edge, high) if hides_too_much else (low, edge)
     middle = (across.min() + across.max()) / 2
     return Card(len(silhouette), view.occlusion_side, float(edge), float(middle), float(width), _depth(view, vertices))
@@ -102,15 +101,3 @@ def _depth(view: scene.View, vertices: NDArray[np.float32]) -> float:
 def _turned(x: Array, y: Array, angle: float) -> tuple[Array, Array]:
     sin, cos = math.sin(angle), math.cos(angle)
     return x * cos + y * sin, y * cos - x * sin
-
-
-@cache
-def _step_table() -> tuple[Array, Array]:
-    offsets = np.linspace(-scene.FILTER_RADIUS, scene.FILTER_RADIUS, 65)
-    summed = np.cumsum([0, *scene.filter_weight((offsets[1:] + offsets[:-1]) / 2)])
-    return offsets, summed / summed[-1]
-
-
-def _filtered_step(inset: Array) -> Array:
-    """The share of a pixel that lies beyond a straight edge, when its centre is `inset` pixels beyond it."""
-    return np.interp(inset, *_step_table())

@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.latent_table import GivenViews, LatentTable, table_digest
-from iebench.benchmark.latents import LatentSampler
+from iebench.benchmark.latents import NO_BACKGROUND, LatentSampler
 from iebench.benchmark.published import SCENE_VIEWS
 from iebench.benchmark.shards import Origin
 from iebench.benchmark.shards.manifest import ChannelOrder
 from iebench.benchmark.sources.plan import Plan, SourceObject, limit_objects
 from iebench.benchmark.splits import Split
+from iebench.render.backgrounds import Backgrounds, check_background
 from iebench.render.formats.reading import warm_up
 from iebench.render.producer import RenderProducer, RenderSettings
 from iebench.render.sources import MeshSource
@@ -27,12 +31,14 @@ def plan_render(
     views: int | LatentTable = SCENE_VIEWS,
     split: Split | None = None,
     limit: int | None = None,
+    backgrounds: Backgrounds | None = None,
 ) -> tuple[Plan, RenderProducer]:
     """`views` is how many to draw for each object, or exactly which to render.
 
     Without `split`, objects are split as the source says, or else by hash. This starts the engine once, so
     that it compiles here and not in every worker, and one that cannot run is refused before anything is written.
     """
+    sampler, views = _with_backgrounds(sampler, views, backgrounds)
     listed, bytes_per_view = source.objects(), settings.bytes_per_view()
     if split is None and not listed[0].split:
         split = Split()
@@ -57,12 +63,49 @@ def plan_render(
         "split": split_name,
         "objects": len(objects),
         **({"limit": limit} if limit else {}),
+        **({"rotations": sampler.rotations} if sampler.rotations != "euler" else {}),
+        **({"trajectory": True} if sampler.trajectory else {}),
+        **({"backgrounds": backgrounds.describe()} if backgrounds else {}),
     }
-    origin = Origin(spec["source"]["name"], settings.engine, poses["preset"], poses["sweep"], split_name)
+    origin = Origin(
+        spec["source"]["name"],
+        settings.engine,
+        poses["preset"],
+        poses["sweep"],
+        split_name,
+        trajectory=sampler.trajectory,
+    )
     names = tuple(sampler.bounds()) if isinstance(views, int) else next(iter(views.values())).names
     channel_order: ChannelOrder = "bgr" if settings.as_published else "rgb"
     plan = Plan("scenes", spec, source.classes, objects, bytes_per_view, origin, sampler.seed, channel_order, names)
-    return plan, RenderProducer(source, settings, sampler)
+    return plan, RenderProducer(source, settings, sampler, backgrounds)
+
+
+def _with_backgrounds(
+    sampler: LatentSampler, views: int | LatentTable, backgrounds: Backgrounds | None
+) -> tuple[LatentSampler, int | LatentTable]:
+    """Check the pictures that are asked for by number. Where none is, each view draws one of all."""
+    if backgrounds and "background" not in {*sampler.ranges, *sampler.fixed}:
+        sampler = replace(sampler, ranges={**sampler.ranges, "background": (0, len(backgrounds) - 1)})
+    if isinstance(views, int):
+        lowest, highest = sampler.bounds().get("background", (NO_BACKGROUND, NO_BACKGROUND))
+        if backgrounds is None and sampler.sweep == "background":
+            raise InputError("background cannot be swept without pictures. Give `backgrounds=DIR`.")
+        if lowest != NO_BACKGROUND and sampler.sweep == "floor_hue":
+            raise InputError("floor_hue cannot be swept under `backgrounds=`, which colours the floor. Leave one out.")
+        if backgrounds and highest == NO_BACKGROUND:
+            raise InputError(f"background is fixed at {NO_BACKGROUND}, the plain floor. Leave out `backgrounds=`.")
+        check_background(highest, backgrounds)
+    elif "background" in (names := next(iter(views.values())).names):
+        check_background(max(each.latents[:, names.index("background")].max() for each in views.values()), backgrounds)
+    elif backgrounds:
+        views = {name: _add_backgrounds(each, sampler, *name) for name, each in views.items()}
+    return sampler, views
+
+
+def _add_backgrounds(given: GivenViews, sampler: LatentSampler, synset: str, model: str) -> GivenViews:
+    drawn = sampler.sample_views(synset, model, given.numbers.tolist())[:, -1]
+    return GivenViews(given.numbers, np.column_stack([given.latents, drawn]), (*given.names, "background"))
 
 
 def _objects(

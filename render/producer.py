@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from iebench.benchmark.errors import choose
 from iebench.benchmark.io.images import IMAGE_FORMATS, encode_image
@@ -14,9 +15,11 @@ from iebench.benchmark.published import SCENE_SIDE
 from iebench.benchmark.shards import make_sample
 from iebench.benchmark.shards.members import MASK
 from iebench.benchmark.sources.plan import Failed, Input, Produced, Producer, SourceObject
+from iebench.render.backgrounds import Backgrounds
 from iebench.render.engines import Engine, Frame, engine_class
 from iebench.render.mesh import Mesh, MeshError
-from iebench.render.renderer import make_engine
+from iebench.render.renderer import make_engine, view_of
+from iebench.render.scene import View
 from iebench.render.sources import MeshFolderSource, MeshSource
 
 _PIXELS_IN_A_TURN = 1 << 20
@@ -48,6 +51,7 @@ class RenderProducer(Producer):
     source: MeshSource
     settings: RenderSettings
     sampler: LatentSampler
+    backgrounds: Backgrounds | None = None
     _engine: Engine = field(init=False, repr=False)
 
     def start(self, slot: int) -> None:
@@ -65,8 +69,12 @@ class RenderProducer(Producer):
         return map(self._render_object, objects)
 
     def inputs(self, obj: SourceObject, pulled_in: Iterable[str] = ()) -> list[Input]:
-        listed, _ = obj.locator
-        return self.source.inputs(listed, pulled_in) if listed else []
+        listed, given = obj.locator
+        inputs = self.source.inputs(listed, pulled_in) if listed else []
+        if not self.backgrounds:
+            return inputs
+        _, latents, names = given or self._drawn(obj)
+        return [*inputs, *self.backgrounds.inputs(latents[:, names.index("background")].tolist())]
 
     def _render_object(self, obj: SourceObject) -> Produced | Failed:
         listed, given = obj.locator
@@ -82,7 +90,9 @@ class RenderProducer(Producer):
         # Draw, encode and label in turns: interleaved, each would push the others' code out of the CPU's caches.
         pictures, turn = [], max(1, _PIXELS_IN_A_TURN // self.settings.size**2)
         for start in range(0, obj.views, turn):
-            frames = [self._engine.render(row) for row in latents[start : start + turn]]
+            some = slice(start, start + turn)
+            views = [self._view(obj, *each, names) for each in zip(numbers[some], latents[some], strict=True)]
+            frames = [self._engine.render(view) for view in views]
             pictures += [self._encode(frame) for frame in frames]
         mesh_id = _identify(mesh) if isinstance(self.source, MeshFolderSource) else None
         samples = [
@@ -95,8 +105,12 @@ class RenderProducer(Producer):
         latents = self.sampler.sample(obj.synset, obj.model, obj.views)
         return GivenViews(np.arange(obj.views), latents, tuple(self.sampler.bounds()))
 
+    def _view(self, obj: SourceObject, number: int, latents: NDArray[np.float64], names: Sequence[str]) -> View:
+        side = self.sampler.occlusion_side(obj.synset, obj.model, number) if "occlusion" in names else 0.0
+        return view_of(dict(zip(names, latents.tolist(), strict=True)), side, self.backgrounds)
+
     def _encode(self, frame: Frame) -> dict[str, bytes]:
-        (pixels, mask), image_format = frame, self.settings.image_format
+        (pixels, mask, _), image_format = frame, self.settings.image_format
         members = {
             image_format: encode_image(pixels[..., ::-1] if self.settings.as_published else pixels, image_format)
         }

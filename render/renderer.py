@@ -1,14 +1,19 @@
 """One object, any pose, on demand."""
 
-from collections.abc import Mapping
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from iebench.benchmark.errors import InputError
-from iebench.benchmark.latents import as_latents
+from iebench.benchmark.latents import NO_BACKGROUND, named_latents
+from iebench.render.backgrounds import Backgrounds, check_background
 from iebench.render.engines import Engine, engine_class
 from iebench.render.mesh import Mesh
+from iebench.render.scene import View
 
 MAX_SIZE = 4096
 
@@ -19,6 +24,13 @@ def make_engine(name: str, size: int, masks: bool = False, samples: int | None =
     return engine_class(name)(size, masks, samples)
 
 
+def view_of(factors: Mapping[str, float], occlusion_side: float, backgrounds: Backgrounds | None) -> View:
+    """`factors` are the ten latents, then any others."""
+    check_background(number := factors.get("background", NO_BACKGROUND), backgrounds)
+    background = backgrounds.picture(int(number)) if backgrounds and number != NO_BACKGROUND else None
+    return View.from_latents(np.array(list(factors.values())), list(factors), occlusion_side, background)
+
+
 class Renderer:
     """Draws a mesh in the benchmark's scene. The work that all views share is done once, here.
 
@@ -27,6 +39,7 @@ class Renderer:
         size: The side of an image in pixels, from 1 to 4096.
         engine: `fast`, `pyrender` or `cycles`. Close the last two after use, or use a `with` block.
         samples: Samples for each pixel. By default, the engine's own number.
+        backgrounds: A folder of pictures, which the factor `background` numbers from 0 in the order of their names.
 
     Example:
         >>> with Renderer(load_mesh("chair.obj"), size=64) as renderer:
@@ -34,18 +47,37 @@ class Renderer:
         (64, 64, 3)
     """
 
-    def __init__(self, mesh: Mesh, size: int = 256, engine: str = "fast", *, samples: int | None = None) -> None:
+    def __init__(
+        self,
+        mesh: Mesh,
+        size: int = 256,
+        engine: str = "fast",
+        *,
+        samples: int | None = None,
+        backgrounds: str | os.PathLike[str] | None = None,
+    ) -> None:
         self._engine = make_engine(engine, size, samples=samples)
+        self._backgrounds = None if backgrounds is None else Backgrounds(Path(backgrounds).expanduser(), size)
         self._engine.start()
         self._engine.prepare(mesh)
 
-    def render(self, latents: ArrayLike | Mapping[str, float]) -> NDArray[np.uint8]:
+    def render(
+        self,
+        latents: ArrayLike | Mapping[str, float],
+        *,
+        names: Sequence[str] | None = None,
+        occlusion_side: float = 0.0,
+    ) -> NDArray[np.uint8]:
         """One view as uint8 (size, size, 3), in true RGB.
 
-        It takes ten latents, 3DIEBench's seven, or a mapping by name in which the rest are 0. Angles are radians, hues
-        run from 0 to 1, and translations are scene units, in which an object's diagonal is 1.
+        It takes ten latents, 3DIEBench's seven, or a mapping of any factors by name, in which the rest have their
+        defaults: 0 for the ten. A longer array needs its `names`, such as a manifest's `latents`. Angles are radians,
+        hues run from 0 to 1, and translations are scene units, in which an object's diagonal is 1. `occlusion_side`
+        is the angle from which the card comes: 0 is the right of the image, and pi/2 its bottom.
         """
-        return self._engine.render(as_latents(latents)).pixels
+        if not math.isfinite(occlusion_side):
+            raise InputError(f"`occlusion_side=` is {occlusion_side}. Give an angle in radians.")
+        return self._engine.render(view_of(named_latents(latents, names), occlusion_side, self._backgrounds)).pixels
 
     def close(self) -> None:
         """Release the GL context or Blender process of an engine that has one."""

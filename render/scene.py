@@ -7,7 +7,7 @@ import colorsys
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 
 import numpy as np
@@ -20,11 +20,6 @@ from iebench.benchmark.latents import FACTORS, FLOOR_HUE, LATENT_NAMES, LIGHT_HU
 Array = NDArray[np.float64]
 
 DEFAULT_CAMERA = Camera()
-CAMERA_FORWARD = np.array([0.0, -1.0, -1.0]) / math.sqrt(2)
-CAMERA_RIGHT = np.array([-1.0, 0.0, 0.0])
-CAMERA_UP = np.array([0.0, -1.0, 1.0]) / math.sqrt(2)
-CAMERA_POSITION = -2.5 * CAMERA_FORWARD
-TAN_HALF_FIELD_OF_VIEW = 0.36
 
 FLOOR_HEIGHT = -1.0
 SKY_RADIANCE = 0.05
@@ -50,13 +45,33 @@ CARD_RADIANCE = 0.18
 
 
 @dataclass(frozen=True, eq=False)
+class Background:
+    """A picture as the floor's albedo at each pixel of the frame. To the object, the floor has its mean colour."""
+
+    albedo: NDArray[np.float32]
+    """(size, size, 3)."""
+
+    @cached_property
+    def mean(self) -> Array:
+        return self.albedo.mean((0, 1), dtype=np.float64)
+
+    @cached_property
+    def filtered(self) -> NDArray[np.float32]:
+        """Through the pixel filter, for an engine that reads one value a pixel."""
+        side = np.float32(share_beyond_edge(np.array(-0.5)))
+        picture = np.pad(self.albedo, ((1, 1), (1, 1), (0, 0)), mode="edge")
+        picture = (1 - 2 * side) * picture[1:-1] + side * (picture[:-2] + picture[2:])
+        return (1 - 2 * side) * picture[:, 1:-1] + side * (picture[:, :-2] + picture[:, 2:])
+
+
+@dataclass(frozen=True, eq=False)
 class View:
     """All that one picture depends on, but for the mesh."""
 
     object_to_world: Array
     """4 x 4, a rotation and a translation: it acts on the mesh after `scale`."""
     floor_albedo: Array
-    """With a `background`, its mean: the colour of the floor as the object sees it."""
+    """With a `background`, its mean."""
     spot_position: Array
     spot_colour: Array
     camera: Camera
@@ -65,8 +80,7 @@ class View:
     occlusion: float
     occlusion_side: float
     """From where the card comes, as an angle in the image: 0 is the right, and pi/2 the bottom."""
-    background: NDArray[np.float32] | None
-    """(size, size, 3): the floor's albedo at each pixel of the frame."""
+    background: Background | None
 
     @classmethod
     def from_latents(
@@ -74,7 +88,7 @@ class View:
         latents: Array,
         names: Sequence[str] = LATENT_NAMES,
         occlusion_side: float = 0.0,
-        background: NDArray[np.float32] | None = None,
+        background: Background | None = None,
     ) -> "View":
         """`names` are those of `latents`: the ten, then any others. The factors left out have their defaults."""
         further = dict(zip(names[len(LATENT_NAMES) :], latents[len(LATENT_NAMES) :].tolist(), strict=True))
@@ -83,7 +97,7 @@ class View:
         plain_floor = np.array(colorsys.hsv_to_rgb(latents[FLOOR_HUE] % 1, 0.6, 0.6))
         return cls(
             object_to_world=poses.pose_matrix(latents),
-            floor_albedo=plain_floor if background is None else background.mean((0, 1), dtype=np.float64),
+            floor_albedo=plain_floor if background is None else background.mean,
             spot_position=SPOT_DISTANCE * np.array(towards_spot),
             spot_colour=np.array(colorsys.hsv_to_rgb(latents[LIGHT_HUE] % 1, 1.0, 0.8)),
             camera=Camera.of(further) if further else DEFAULT_CAMERA,
@@ -92,7 +106,7 @@ class View:
             **{name: further.get(name, FACTORS[name].default) for name in ("scale", "object_hue", "occlusion")},
         )
 
-    @property
+    @cached_property
     def mesh_to_world(self) -> Array:
         """4 x 4, with the scale: world = R (scale p + t)."""
         return self.object_to_world * [self.scale, self.scale, self.scale, 1]
@@ -103,9 +117,13 @@ class View:
         return self.camera.world_to_camera @ self.object_to_world
 
     @property
-    def hue_matrix(self) -> Array:
-        """3 x 3. A base colour c becomes this times c, clipped to 0 .. 1. A third of a turn takes red to green."""
-        angle = 2 * math.pi * (self.object_hue % 1)
+    def hue_matrix(self) -> Array | None:
+        """A base colour c becomes this times c, clipped to 0 .. 1. A third of a turn takes red to green.
+
+        None leaves the colours as they are.
+        """
+        if not (angle := 2 * math.pi * (self.object_hue % 1)):
+            return None
         return math.cos(angle) * np.eye(3) + (1 - math.cos(angle)) / 3 + math.sin(angle) * _CROSS_WITH_GREY
 
 
@@ -117,6 +135,18 @@ def filter_weight(offset: Array) -> Array:
     z = np.pi * offset / FILTER_RADIUS
     window = 0.35875 + 0.48829 * np.cos(z) + 0.14128 * np.cos(2 * z) + 0.01168 * np.cos(3 * z)
     return np.where(np.abs(offset) < FILTER_RADIUS, window, 0.0)
+
+
+@cache
+def _summed_filter() -> tuple[Array, Array]:
+    offsets = np.linspace(-FILTER_RADIUS, FILTER_RADIUS, 97)
+    summed = np.cumsum([0, *filter_weight((offsets[1:] + offsets[:-1]) / 2)])
+    return offsets, summed / summed[-1]
+
+
+def share_beyond_edge(inset: Array) -> Array:
+    """The share of a filtered pixel that lies beyond a straight edge, when its centre is `inset` pixels beyond it."""
+    return np.interp(inset, *_summed_filter())
 
 
 @cache

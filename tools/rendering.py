@@ -39,6 +39,9 @@ def render_dataset(
     ranges: Mapping[str, tuple[float, float]] | None = None,
     fix: Mapping[str, float] | None = None,
     sweep: str | None = None,
+    rotations: Literal["euler", "uniform", "unseen"] = "euler",
+    trajectory: bool = False,
+    backgrounds: LocalPath | None = None,
     latents: LocalPath | None = None,
     split: str | Path | None = None,
     as_published: bool = False,
@@ -74,6 +77,10 @@ def render_dataset(
         ranges: The low and the high end for a factor, in place of the preset's. Angles are radians.
         fix: A value to hold a factor at.
         sweep: A factor to step evenly through its range, while the rest are held.
+        rotations: How they are drawn: euler, each angle in its range; uniform, over all rotations; or unseen, over
+            those outside the published range.
+        trajectory: Make each object's views a smooth path, which loads in order.
+        backgrounds: A folder of pictures, of which each view draws one as the floor's colour.
         latents: A CSV file of at most 4 GiB or a published tree, whose views are rendered exactly.
         split: Which objects are for validation: hash, published, or a .npy or CSV file. By default, what `labels=`
             or the folders of `meshes=` say, or else hash.
@@ -90,13 +97,16 @@ def render_dataset(
     from iebench.benchmark.latents import LatentSampler
     from iebench.benchmark.published import SCENE_VIEWS
     from iebench.benchmark.splits import load_split
+    from iebench.render.backgrounds import Backgrounds
     from iebench.render.planning import plan_render
     from iebench.render.producer import RenderSettings
 
     if latents and (views or ranges or fix or sweep):
         raise InputError("`latents=` gives every view exactly. Leave out `views=`, `ranges=`, `fix=` and `sweep=`.")
+    if latents and (trajectory or rotations != "euler"):
+        raise InputError("`latents=` gives every view exactly. Leave out `rotations=` and `trajectory=`.")
     stages = stages_for(progress)
-    sampler = LatentSampler(preset, seed, ranges or {}, fix or {}, sweep)
+    sampler = LatentSampler(preset, seed, ranges or {}, fix or {}, sweep, rotations, trajectory)
     settings = RenderSettings(engine, size, samples, image_format, masks, as_published)
     execution = Execution(workers, executor, ray_address, slurm or {}, strict, timeout, allow_failures)
     reading = {
@@ -107,7 +117,12 @@ def render_dataset(
     }
     source = mesh_source(shapenet, meshes, (limit or _DEMO_OBJECTS) if demo else None, seed, **reading)
     wanted = _given_latents(latents, stages) if latents else views or SCENE_VIEWS
-    plan, producer = plan_render(source, settings, sampler, wanted, load_split(str(split)) if split else None, limit)
+    pictures = Backgrounds(backgrounds, size) if backgrounds else None
+    sides = load_split(str(split)) if split else None
+    plan, producer = plan_render(source, settings, sampler, wanted, sides, limit, pictures)
+    if pictures:
+        with stages("Reading backgrounds", "pictures") as report:
+            pictures.check(report)
     out = out or Path("data", preset if shapenet else "demo" if demo else "meshes")
     with stages("Rendering", "views") as report:
         return summarise(out, build(plan, producer, out, execution, report))

@@ -7,8 +7,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from iebench.benchmark.errors import choose
+from iebench.benchmark.errors import InputError, choose
 from iebench.render.mesh import Mesh
+from iebench.render.occluder import Card, lay_card, place_card
+from iebench.render.scene import View
 
 ENGINES = {
     "fast": "iebench.render.engines.fast:FastEngine",
@@ -22,10 +24,12 @@ class Frame(NamedTuple):
     """(size, size, 3), true RGB, after the tone curve."""
     mask: NDArray[np.uint8] | None
     """(size, size): how much of each pixel the object covers, transparent parts included. None unless asked for."""
+    card: Card | None = None
+    """What hides a part of the object, if anything does. The pixels and the mask show it."""
 
 
 class Engine(ABC):
-    """A view's pixels depend on the mesh, the latents and the arguments below, never on what was drawn before."""
+    """A view's pixels depend on the mesh, the view and the arguments below, never on what was drawn before."""
 
     seconds_per_view: ClassVar[float] = 1.0
     """A generous bound at 256 px on one core, from which the builder tells that a mesh hangs."""
@@ -36,6 +40,7 @@ class Engine(ABC):
         self.samples = samples
         """Samples a pixel; None for the engine's default."""
         self.threads = threads
+        self._vertices: NDArray[np.float32] | None = None
 
     @abstractmethod
     def start(self) -> str:
@@ -45,12 +50,34 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def prepare(self, mesh: Mesh) -> None:
-        """Do the work that all views of an object share."""
+    def load(self, mesh: Mesh) -> None:
+        """The engine's own part of `prepare`."""
 
     @abstractmethod
-    def render(self, latents: NDArray[np.float64]) -> Frame:
-        """Draw the prepared mesh for one vector of ten latents."""
+    def draw(self, view: View, masks: bool) -> Frame:
+        """The engine's own part of `render`: all but the card."""
+
+    def prepare(self, mesh: Mesh) -> None:
+        """Do the work that all views of an object share."""
+        self._vertices = None
+        self.load(mesh)
+        self._vertices = mesh.vertices
+
+    def render(self, view: View | NDArray[np.float64]) -> Frame:
+        """Draw the prepared mesh in a view, or for one vector of ten latents."""
+        if self._vertices is None:
+            raise InputError("The engine has no mesh. Call prepare(mesh) before render(latents).")
+        if not isinstance(view, View):
+            if not np.isfinite(view).all():
+                raise InputError(f"Latents must be finite numbers, not {view}.")
+            view = View.from_latents(view)
+        if not view.occlusion:
+            return self.draw(view, self.masks)
+        pixels, mask, _ = self.draw(view, True)
+        assert mask is not None
+        if card := place_card(view, mask, self._vertices):
+            pixels, mask = lay_card(card, pixels, mask)
+        return Frame(pixels, mask if self.masks else None, card)
 
     def close(self) -> None:  # noqa: B027
         """Release contexts and child processes."""

@@ -15,12 +15,13 @@ from scipy.spatial.transform import Rotation
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.latents import LATENT_NAMES, LatentSampler
-from iebench.render import scene
 from iebench.render.dither import dither_pattern, dithered_tone_map
 from iebench.render.engines.fast import FastEngine
 from iebench.render.mesh import Material, Mesh, MeshError
 from iebench.render.sources import DemoSource
 
+FORWARD, RIGHT, UP = np.array([[0, -1, -1], [-(2**0.5), 0, 0], [0, -1, 1]]) / 2**0.5
+EYE = -2.5 * FORWARD
 NO_SPOT = {"light_theta": np.pi}  # it shines from under the floor
 FAR_AWAY = {"trans_z": -50}
 
@@ -67,12 +68,12 @@ def draw(mesh, size=64, **latents):
 
 def rays(size, samples=1):
     steps = 0.36 * (2 * (np.arange(size * samples) + 0.5) / (size * samples) - 1)
-    return scene.CAMERA_FORWARD + steps[:, None] * scene.CAMERA_RIGHT - steps[:, None, None] * scene.CAMERA_UP
+    return FORWARD + steps[:, None] * RIGHT - steps[:, None, None] * UP
 
 
 def floor_points(size):
     directions = rays(size)
-    return scene.CAMERA_POSITION + directions * (-1 - scene.CAMERA_POSITION[2]) / directions[..., 2:]
+    return EYE + directions * (-1 - EYE[2]) / directions[..., 2:]
 
 
 def psnr(a, b):
@@ -140,10 +141,10 @@ def cast_mask(triangles, latents, size):
     """Coverage from 16 rays a pixel, with SciPy's rotation; the floor and the near plane hide what is past them."""
     world = Rotation.from_euler("xyz", latents[:3]).apply(triangles.reshape(-1, 3) + latents[7:])
     directions, hit = rays(size, 4), np.zeros((4 * size, 4 * size), bool)
-    for corners in world.reshape(-1, 3, 3) - scene.CAMERA_POSITION:
+    for corners in world.reshape(-1, 3, 3) - EYE:
         weights = directions @ np.linalg.inv(corners)
         depth = 1 / weights.sum(-1)
-        hit |= (weights > 0).all(-1) & (depth > 0.1) & (scene.CAMERA_POSITION[2] + depth * directions[..., 2] > -1)
+        hit |= (weights > 0).all(-1) & (depth > 0.1) & (EYE[2] + depth * directions[..., 2] > -1)
     return hit.reshape(size, 4, size, 4).mean((1, 3))
 
 
@@ -175,7 +176,7 @@ def test_coincident_faces_with_their_own_vertices_do_not_speckle():
     turned = square()[:, ::-1] @ Rotation.from_euler("z", np.pi / 2).as_matrix()
     doubled = mesh_of((square(), Material((1, 0, 0))), (turned, Material((0, 0, 1))))
     for angle in (0.3, np.pi):
-        pixels, mask = draw(doubled, 128, rot_y=angle, rot_z=0.4, **NO_SPOT)
+        pixels, mask, _ = draw(doubled, 128, rot_y=angle, rot_z=0.4, **NO_SPOT)
         assert (pixels[mask == 255][:, 0] > pixels[mask == 255][:, 2].astype(int) + 80).all()
 
 
@@ -223,7 +224,7 @@ def test_other_sizes_show_the_same_picture(size):
 
 
 def test_strips_leave_no_seams():
-    pixels, mask = draw(mesh_of((square(3), Material())), 600, **NO_SPOT)
+    pixels, mask, _ = draw(mesh_of((square(3), Material())), 600, **NO_SPOT)
     # Rounding alone puts neighbours up to one level apart.
     assert (mask == 255).all() and np.abs(np.diff(less_dither(pixels), axis=0)).max() < 1.5
 

@@ -17,6 +17,7 @@ from iebench.benchmark.poses import Array
 from iebench.benchmark.protocols.scores import bootstrap
 from iebench.benchmark.sources.plan import SourceObject
 from iebench.render.renderer import make_engine
+from iebench.render.scene import View
 from iebench.render.sources import MeshSource
 from iebench.tools.bench.harness import Bench, Figures
 from iebench.tools.bench.references import over_views, pixel_scores, read_references, redraw
@@ -50,7 +51,7 @@ def measure(
     seen: dict[str, list[Seen]] = defaultdict(list)
     with closing(make_engine(engine_name, size, True, samples)) as engine, bench.stages("Comparing", "views") as report:
         version = engine.start()
-        for (obj, latents, _), ours, theirs in redraw(views, source, engine):
+        for (obj, latents, names, _), ours, theirs in redraw(views, source, engine):
             scores.append(pixel_scores(ours, theirs))
             report(len(scores), len(views))
             if not encode:
@@ -59,7 +60,7 @@ def measure(
                 others = _PROBE_SAMPLER.sample(obj.synset, obj.model, probe_views)
                 seen["fitted"] += [Seen(obj, each, encode(engine.render(each).pixels, "jpg")) for each in others]
             seen["another"].append(seen["fitted"][-probe_views])
-            turned = engine.render(turned_in_place(latents, degrees))
+            turned = engine.render(View.from_latents(turned_in_place(latents, degrees), names))
             # Networks see a dataset's JPEG files, so features are taken from those.
             for kind, frame in {"engine": ours, "reference": theirs, "turned": turned}.items():
                 seen[kind].append(Seen(obj, latents, encode(frame.pixels, "jpg")))

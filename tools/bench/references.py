@@ -11,46 +11,48 @@ import numpy as np
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.images import as_rgb, open_image
 from iebench.benchmark.latent_table import read_latents_csv
-from iebench.benchmark.latents import LATENT_NAMES
 from iebench.benchmark.poses import Array
 from iebench.benchmark.shards import ShardReader
 from iebench.benchmark.shards.members import MASK
 from iebench.benchmark.sources.plan import SourceObject
 from iebench.render.engines import Engine, Frame
+from iebench.render.scene import View
 from iebench.render.sources import DemoSource, MeshSource
-
-_TEN = slice(len(LATENT_NAMES))
 
 
 class Reference(NamedTuple):
     obj: SourceObject
     latents: Array
+    names: Sequence[str]
     read: Callable[[], Frame]
 
 
 def read_references(folder: Path, source: MeshSource) -> tuple[list[Reference], int]:
     """The views whose model the source has, and a count of the others, such as those of an empty floor."""
     views, listed = list(_views(folder)), {(obj.synset, obj.model): obj for obj in source.objects()}
+    if seeded := [name for name in ("occlusion", "background") if name in views[0][2]]:
+        raise InputError(f"{folder} has {seeded[0]}, which its latents alone do not decide. Give views without it.")
     if isinstance(source, DemoSource):  # which can make any name in its classes
         labels = {synset: label for label, synset in enumerate(source.classes)}
-        listed = {name: SourceObject(*name, labels[name[0]]) for name, _, _ in views if name[0] in labels}
-    known = [Reference(listed[name], latents[_TEN], read) for name, latents, read in views if name in listed]
+        listed = {name: SourceObject(*name, labels[name[0]]) for name, *_ in views if name[0] in labels}
+    known = [Reference(listed[name], latents, names, read) for name, latents, names, read in views if name in listed]
     if not known:
         raise InputError(f"The models include none of {folder}'s, such as {'/'.join(views[0][0])}. Give `shapenet=`.")
     return known, len(views) - len(known)
 
 
-def _views(folder: Path) -> Iterator[tuple[tuple[str, str], Array, Callable[[], Frame]]]:
+def _views(folder: Path) -> Iterator[tuple[tuple[str, str], Array, Sequence[str], Callable[[], Frame]]]:
     if (folder / "latents.csv").is_file():
         for name, given in read_latents_csv(folder / "latents.csv").items():
             for number, latents in zip(given.numbers, given.latents, strict=True):
-                yield name, latents, partial(_from_files, folder, f"{name[0]}_{name[1]}_{number}")
+                yield name, latents, given.names, partial(_from_files, folder, f"{name[0]}_{name[1]}_{number}")
         return
     reader = ShardReader(folder)
     if not reader.manifest.has_latents:
         raise InputError(f"{folder} has no latents to draw again. Give a dataset from `render_dataset()`.")
     for row, number in enumerate(reader.index.object):
-        yield reader.index.name_of(number), np.array(reader.index.latents[row]), partial(_from_shards, reader, row)
+        latents = np.array(reader.index.latents[row])
+        yield reader.index.name_of(number), latents, reader.manifest.latents, partial(_from_shards, reader, row)
 
 
 def _from_files(folder: Path, stem: str) -> Frame:
@@ -72,7 +74,7 @@ def redraw(views: Sequence[Reference], source: MeshSource, engine: Engine) -> It
             theirs = view.read()
             if any(part is not None and part.shape[:2] != (engine.size, engine.size) for part in theirs):
                 raise InputError(f"The pictures of {obj.name} must be {engine.size} px a side, as ours are.")
-            yield view, engine.render(view.latents), theirs
+            yield view, engine.render(View.from_latents(view.latents, view.names)), theirs
 
 
 def pixel_scores(ours: Frame, theirs: Frame) -> dict[str, float]:

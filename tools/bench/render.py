@@ -31,11 +31,12 @@ from iebench.render.producer import RenderProducer, RenderSettings
 from iebench.render.renderer import make_engine
 from iebench.render.sources import MeshSource, ShapeNetSource
 from iebench.tools.bench.builds import Built, timed_build
+from iebench.tools.bench.factors import cost_of_factors
 from iebench.tools.bench.harness import Bench, Cost, Figures
 from iebench.tools.bench.references import over_views, pixel_scores, read_references, redraw
 
 # Fidelity is quick and can find its input wrong, so it goes first.
-ROWS = ("fidelity", "peer", "cycles", "memory", "scaling", "determinism", "profile")
+ROWS = ("fidelity", "peer", "cycles", "memory", "scaling", "determinism", "factors", "profile")
 _CYCLES_SAMPLES, _PROFILED_OBJECTS = 100, 30
 _OUTSIDE_THE_ENGINE = {"encode_image": "JPEG", "make_sample": "labels", "load": "reading meshes"}
 
@@ -185,6 +186,12 @@ class Rows:
 
     def determinism(self) -> Figures:
         return {"same_files_from_one_worker_and_two": self._pinned.digests == self._two_workers.digests}
+
+    def factors(self) -> Figures:
+        """Drawing alone, with scale, camera and hue varied, beside the default scene at the same share of the frame."""
+        objects = limit_objects(self._listed, _PROFILED_OBJECTS, self.seed)
+        with self.bench.stages("Factors", "objects") as report:
+            return cost_of_factors(self.source, objects, self.views, self.size, self.seed, report)
 
     def profile(self) -> Figures:
         """Summed by the engine's module. The profiler itself inflates the part that is Python."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from iebench.benchmark.camera import NEAR, TAN_HALF_FIELD_OF_VIEW
 from iebench.render import scene
 from iebench.render.engines import Engine, Frame
 from iebench.render.engines.cycles.process import Blender, find_blender
@@ -45,7 +46,7 @@ class CyclesEngine(Engine):
             self._version = f"Blender {version}, {samples} samples, {'denoised' if denoise else 'not denoised'}"
         return self._version
 
-    def prepare(self, mesh: Mesh) -> None:
+    def load(self, mesh: Mesh) -> None:
         self.start()
         assert self._blender
         if self._warning:  # not in start(), which a build also calls just to learn the version
@@ -73,13 +74,15 @@ class CyclesEngine(Engine):
         ]
         self._blender.call("load_mesh", materials=materials)
 
-    def render(self, latents: NDArray[np.float64]) -> Frame:
+    def draw(self, view: scene.View, masks: bool) -> Frame:
         assert self._blender, "prepare() comes first"
-        view = scene.View.from_latents(latents)
-        self._blender.call("render", **{name: value.tolist() for name, value in vars(view).items()})
+        if view.background:
+            rgba = np.dstack([view.background.albedo[::-1], np.ones((self.size, self.size))])
+            rgba.astype(np.float32).tofile(self._blender.folder / "background")
+        self._blender.call("render", has_background=view.background is not None, **_described(view))
         with Image.open(self._blender.folder / "image.png") as image:
             pixels = np.array(image.convert("RGB"))
-        if not self.masks:
+        if not masks:
             return Frame(pixels, None)
         self._blender.call("render_mask", samples=_MASK_SAMPLES)
         with Image.open(self._blender.folder / "mask.png") as image:
@@ -91,12 +94,24 @@ class CyclesEngine(Engine):
             self._blender = None
 
 
-def _fixed_scene() -> dict[str, Any]:
+def _described(view: scene.View) -> dict[str, Any]:
     camera = np.eye(4)
-    camera[:3] = np.column_stack([scene.CAMERA_RIGHT, scene.CAMERA_UP, -scene.CAMERA_FORWARD, scene.CAMERA_POSITION])
+    camera[:3] = np.column_stack([view.camera.axes.T * [1, -1, -1], view.camera.position])  # Blender's looks down -Z
+    arrays = {
+        "object_to_world": view.mesh_to_world,
+        "camera_to_world": camera,
+        "hue_matrix": view.hue_matrix,
+        "floor_albedo": view.floor_albedo,
+        "spot_position": view.spot_position,
+        "spot_colour": view.spot_colour,
+    }
+    return {name: None if values is None else values.tolist() for name, values in arrays.items()}
+
+
+def _fixed_scene() -> dict[str, Any]:
     return {
-        "camera_to_world": camera.tolist(),
-        "field_of_view": 2 * np.arctan(scene.TAN_HALF_FIELD_OF_VIEW),
+        "near": NEAR,
+        "field_of_view": 2 * np.arctan(TAN_HALF_FIELD_OF_VIEW),
         "filter_radius": scene.FILTER_RADIUS,
         "floor_height": scene.FLOOR_HEIGHT,
         "sky": scene.SKY_RADIANCE,

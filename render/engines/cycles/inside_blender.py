@@ -27,7 +27,7 @@ def build_scene(
     size: int,
     samples: int,
     denoise: bool,
-    camera_to_world: list[list[float]],
+    near: float,
     field_of_view: float,
     filter_radius: float,
     floor_height: float,
@@ -45,8 +45,8 @@ def build_scene(
     assign(SCENE.cycles, pixel_filter_type="BLACKMAN_HARRIS", filter_width=filter_radius)
     SCENE.world.node_tree.nodes["Background"].inputs["Color"].default_value = (sky, sky, sky, 1)
 
-    SCENE.camera = add("camera", assign(bpy.data.cameras.new("camera"), angle=field_of_view))
-    SCENE.camera.matrix_world = Matrix(camera_to_world)
+    lens = assign(bpy.data.cameras.new("camera"), angle=field_of_view, clip_start=near, clip_end=2 * FLOOR_HALF_WIDTH)
+    SCENE.camera = add("camera", lens)
     add("sun", assign(bpy.data.lights.new("sun", "SUN"), **sun))
     add("spot", assign(bpy.data.lights.new("spot", "SPOT"), **spot))
     floor = bpy.data.meshes.new("floor")
@@ -56,7 +56,18 @@ def build_scene(
     floor.from_pydata(corners, [], [(0, 1, 2, 3)])
     floor.materials.append(single_shader("floor", "ShaderNodeBsdfDiffuse")[0])
     add("floor", floor)
+    add_background(floor.materials[0].node_tree, size)
     single_shader("solid", "ShaderNodeEmission")[1].inputs["Strength"].default_value = 0  # opaque and quick, for masks
+
+
+def add_background(tree: Any, size: int) -> None:
+    """Nodes that give the camera's rays a picture laid over the frame, and all others a plain colour."""
+    picture = assign(tree.nodes.new("ShaderNodeTexImage"), interpolation="Closest", extension="EXTEND")
+    picture.image = bpy.data.images.new("background", size, size, float_buffer=True, is_data=True)
+    choice = assign(tree.nodes.new("ShaderNodeMixRGB"), name="background")
+    tree.links.new(tree.nodes.new("ShaderNodeTexCoord").outputs["Window"], picture.inputs["Vector"])
+    tree.links.new(tree.nodes.new("ShaderNodeLightPath").outputs["Is Camera Ray"], choice.inputs[0])
+    tree.links.new(picture.outputs["Color"], choice.inputs[2])
 
 
 def load_mesh(materials: list[dict[str, Any]]) -> None:
@@ -87,24 +98,69 @@ def load_mesh(materials: list[dict[str, Any]]) -> None:
 def principled(texture: str | None, alpha_texture: str | None, **values: Any) -> Any:
     material, shader = single_shader("part", "ShaderNodeBsdfPrincipled")
     shader.distribution = "GGX"
-    shader.inputs["Base Color"].default_value = (*values["colour"], 1)
+    material["colour"] = values["colour"]
     shader.inputs["Emission"].default_value = (*values["emission"], 1)
     for name in ("Alpha", "Specular", "Roughness", "Metallic"):
         shader.inputs[name].default_value = values[name.lower()]
     for file, socket, colour_space in ((texture, "Base Color", "sRGB"), (alpha_texture, "Alpha", "Non-Color")):
         if file:
-            node = material.node_tree.nodes.new("ShaderNodeTexImage")
+            node = assign(material.node_tree.nodes.new("ShaderNodeTexImage"), name=socket)
             node.image = bpy.data.images.load(os.path.join(FOLDER, file), check_existing=True)
             node.image.colorspace_settings.name = colour_space
             material.node_tree.links.new(node.outputs["Color"], shader.inputs[socket])
+    if texture:
+        add_hue_turn(material.node_tree)
     return material
 
 
+def add_hue_turn(tree: Any) -> None:
+    """Nodes that multiply the texture's colour by a matrix, and clip it."""
+    turned = assign(tree.nodes.new("ShaderNodeCombineXYZ"), name="turned")
+    for channel in range(3):
+        row = assign(tree.nodes.new("ShaderNodeVectorMath"), name=f"row{channel}", operation="DOT_PRODUCT")
+        clipped = tree.nodes.new("ShaderNodeClamp")
+        tree.links.new(tree.nodes["Base Color"].outputs["Color"], row.inputs[0])
+        tree.links.new(row.outputs["Value"], clipped.inputs["Value"])
+        tree.links.new(clipped.outputs[0], turned.inputs[channel])
+
+
+def turn_hue(material: Any, matrix: list[list[float]] | None) -> None:
+    tree, colour = material.node_tree, list(material["colour"])
+    if matrix:
+        colour = [min(max(channel, 0), 1) for channel in Matrix(matrix) @ Vector(colour)]
+    base = assign(tree.nodes["shader"].inputs["Base Color"], default_value=(*colour, 1))
+    if "turned" in tree.nodes:
+        for channel, row in enumerate(matrix or []):
+            tree.nodes[f"row{channel}"].inputs[1].default_value = row
+        tree.links.new(tree.nodes["turned" if matrix else "Base Color"].outputs[0], base)
+
+
+def colour_floor(albedo: list[float], has_background: bool) -> None:
+    tree = bpy.data.materials["floor"].node_tree
+    colour, choice = tree.nodes["shader"].inputs["Color"], tree.nodes["background"]
+    colour.default_value = choice.inputs[1].default_value = (*albedo, 1)
+    for link in colour.links:
+        tree.links.remove(link)
+    if has_background:
+        bpy.data.images["background"].pixels.foreach_set(read("background", "f"))
+        bpy.data.images["background"].update()
+        tree.links.new(choice.outputs[0], colour)
+
+
 def render(
-    object_to_world: list[list[float]], floor_albedo: list[float], spot_position: list[float], spot_colour: list[float]
+    object_to_world: list[list[float]],
+    camera_to_world: list[list[float]],
+    hue_matrix: list[list[float]] | None,
+    floor_albedo: list[float],
+    has_background: bool,
+    spot_position: list[float],
+    spot_colour: list[float],
 ) -> None:
     bpy.data.objects["object"].matrix_world = Matrix(object_to_world)
-    bpy.data.materials["floor"].node_tree.nodes["shader"].inputs["Color"].default_value = (*floor_albedo, 1)
+    SCENE.camera.matrix_world = Matrix(camera_to_world)
+    for material in bpy.data.objects["object"].data.materials:
+        turn_hue(material, hue_matrix)
+    colour_floor(floor_albedo, has_background)
     spot = bpy.data.objects["spot"]
     assign(spot, location=spot_position, rotation_euler=Vector(spot_position).to_track_quat("Z", "Y").to_euler())
     spot.data.color = spot_colour
@@ -112,12 +168,12 @@ def render(
 
 
 def render_mask(samples: int) -> None:
-    """The last view's object alone, made opaque, on a clear background."""
+    """The last view's object, made opaque, on a clear background. The floor hides what lies under it."""
     changes: list[tuple[Any, dict[str, Any]]] = [
         (SCENE.cycles, {"samples": samples, "use_adaptive_sampling": False, "use_denoising": False}),
         (SCENE.render, {"film_transparent": True}),
         (bpy.context.view_layer, {"material_override": bpy.data.materials["solid"]}),
-        (bpy.data.objects["floor"], {"hide_render": True}),
+        (bpy.data.objects["floor"], {"is_holdout": True}),
     ]
     originals = [(owner, {name: getattr(owner, name) for name in values}) for owner, values in changes]
     for owner, values in changes:

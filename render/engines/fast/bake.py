@@ -7,7 +7,7 @@ import numpy as np
 from iebench.render.engines.fast.bounce import Radiosity, new_radiosity
 from iebench.render.engines.fast.crossings import find_crossings
 from iebench.render.engines.fast.depth_maps import DepthMaps, bake_depth_maps
-from iebench.render.engines.fast.floor_shade import Silhouettes, bake_silhouettes
+from iebench.render.engines.fast.floor_shade import Outlines
 from iebench.render.engines.fast.lanes import LANES
 from iebench.render.engines.fast.materials import Materials, materials_of
 from iebench.render.engines.fast.memory import FloatArray
@@ -31,8 +31,7 @@ class BakedObject:
     patch_openings: Openings
     radiosity: Radiosity
     """Room for one view's solution."""
-    silhouettes: Silhouettes
-    coarse_silhouettes: Silhouettes
+    outlines: Outlines
     probes: FloatArray
     """(4, lane): eight points spread like the surface, in homogeneous coordinates."""
 
@@ -49,9 +48,9 @@ def bake(mesh: Mesh, quality: Quality) -> BakedObject:
     openings = new_openings(len(patches.points), quality.axes)
     find_openings(patches.points, len(patches.points), depth_maps, np.arange(quality.axes, dtype=np.int32), openings)
     radiosity = new_radiosity(patches, quality.coarse_axes)
-    silhouettes = bake_silhouettes(depth_maps, radius, quality)
+    outlines = Outlines(depth_maps, radius, quality)
     return BakedObject(
-        geometry, materials, triangles, radius, depth_maps, patches, openings, radiosity, *silhouettes, _probes(patches)
+        geometry, materials, triangles, radius, depth_maps, patches, openings, radiosity, outlines, _probes(patches)
     )
 
 

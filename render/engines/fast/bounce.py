@@ -22,6 +22,7 @@ from iebench.render.engines.fast.lanes import (
     permute,
     where,
 )
+from iebench.render.engines.fast.materials import turned
 from iebench.render.engines.fast.memory import FloatArray, aligned, gather, load, store
 from iebench.render.engines.fast.patches import (
     DEGREES,
@@ -81,11 +82,11 @@ def _set_colours(records: FloatArray, block: int, colours: Triple) -> None:
 
 
 @kernel
-def solve_radiosity(patches: Patches, state: Radiosity) -> None:
+def solve_radiosity(patches: Patches, hue: FloatArray, state: Radiosity) -> None:
     """The patches' points must have been lit."""
     points, count = patches.points, len(patches.slots)
     for block in range(len(points)):
-        light, colour = (fields.light_of_block(points, block), load3(patches.colours, block, 0))
+        light, colour = (fields.light_of_block(points, block), turned(hue, load3(patches.colours, block, 0)))
         _set_colours(state.first, block, fields.radiance(light, colour, load3(patches.colours, block, EMISSION)))
         blocked = load(points, (block, fields.BLOCKED))
         _set_colours(state.gain, block, scaled(fields.bounce_reflectance(light, colour), blocked))

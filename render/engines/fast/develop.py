@@ -1,22 +1,57 @@
 """The finished image: the object over the floor, through the tone curve."""
 
+import math
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from iebench.benchmark.camera import intrinsics
 from iebench.render.dither import dither_pattern
 from iebench.render.engines.fast.film import COVERAGE, OPACITY, Film
 from iebench.render.engines.fast.lanes import LANES, Floats, bits, floats, ints, lane_numbers, minimum, permute, sqrt
-from iebench.render.engines.fast.memory import FloatArray, gather, load, store, store_grey, store_rgb
+from iebench.render.engines.fast.memory import (
+    FloatArray,
+    aligned,
+    blocks_for,
+    gather,
+    load,
+    store,
+    store_grey,
+    store_rgb,
+)
 from iebench.render.engines.fast.vectors import clamp, mix
 from iebench.render.jit import kernel, kernel_part
-from iebench.render.scene import display_levels
+from iebench.render.scene import SKY_RADIANCE, View, display_levels, share_beyond_edge
 
 _BRIGHTEST, _CURVE_STEPS = 17.0, 8191
 
 TONED = 3
 """The floor's knots hold radiance, and from this channel on the same after the tone curve, for the bare floor."""
+
+
+class Backdrop(NamedTuple):
+    """What lies behind the object, beyond the floor's light."""
+
+    sky: FloatArray
+    """Its share of each of the first rows. The camera does not roll, so the horizon is level."""
+    albedo: FloatArray
+    """(row, channel, column) of a background; no rows for a plain floor."""
+
+
+_PLAIN = Backdrop(np.zeros(0, np.float32), aligned((0, 3, LANES)))
+
+
+def backdrop_of(view: View, size: int) -> Backdrop:
+    sky, albedo = _PLAIN
+    _, focal, centre = intrinsics(size)[1].tolist()
+    if (horizon := centre - focal * math.tan(min(view.camera.elevation, math.pi / 2))) > -2:
+        sky = share_beyond_edge(horizon - np.arange(horizon + 2)).astype(np.float32)
+    if view.background:
+        albedo = aligned((size, 3, LANES * blocks_for(size)))
+        albedo[..., :size] = view.background.filtered.transpose(0, 2, 1)
+    return Backdrop(sky, albedo)
 
 
 @cache
@@ -41,6 +76,7 @@ def toned(curve: FloatArray, radiance: Floats) -> Floats:
 def develop(
     knots: FloatArray,
     step: float,
+    backdrop: Backdrop,
     film: Film,
     rows: tuple[int, int],
     curve: FloatArray,
@@ -53,7 +89,9 @@ def develop(
     for row in range(rows[0], rows[1]):
         above, film_row = int(row / step), row - film.top
         row_on_film = 0 <= film_row < len(film.pixels)
-        for channel in range(0 if row_on_film else TONED, TONED + 3):
+        sky = backdrop.sky[row] if row < len(backdrop.sky) else np.float32(0.0)
+        is_plain = sky == 0 and len(backdrop.albedo) == 0
+        for channel in range(TONED if is_plain and not row_on_film else 0, TONED + 3):
             for column in range(0, knots.shape[2], LANES):
                 pair = (load(knots, (above, channel, column)), load(knots, (above + 1, channel, column)))
                 store(line, (channel, column), mix(pair[0], pair[1], row / step - above))
@@ -61,12 +99,22 @@ def develop(
             first_knot, film_column = int(column * (1 / step)), column - film.left
             position = clamp(floats(lane_numbers() + column) * (1 / step) - first_knot, 0.0, LANES - 0.5)
             opacity, packed, offset = floats(0.0), ints(0), load(dither, (row, column))
-            if row_on_film and 0 <= film_column < film.pixels.shape[2]:
+            on_film = row_on_film and 0 <= film_column < film.pixels.shape[2]
+            if on_film:
                 opacity = load(film.pixels, (film_row, OPACITY, film_column))
                 if film.channels > COVERAGE:
                     coverage = minimum(load(film.pixels, (film_row, COVERAGE, film_column)), 1.0)
                     store_grey(mask, (row, column), ints(coverage * 255.0 + 0.5))
-            if bits(opacity > 0.0):
+            if not is_plain:
+                for channel in range(3):
+                    light = _between(line, channel, first_knot, position)
+                    if len(backdrop.albedo):
+                        light *= load(backdrop.albedo, (row, channel, column))
+                    light = mix(light, floats(SKY_RADIANCE), sky) * (1.0 - opacity)
+                    if on_film:
+                        light += load(film.pixels, (film_row, channel, film_column))
+                    packed |= ints(minimum(toned(curve, light) + offset, 255.0)) << 8 * channel
+            elif bits(opacity > 0.0):
                 for channel in range(3):
                     behind = _between(line, channel, first_knot, position) * (1.0 - opacity)
                     level = toned(curve, behind + load(film.pixels, (film_row, channel, film_column)))

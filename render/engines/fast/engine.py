@@ -5,19 +5,19 @@ import itertools
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from iebench.benchmark.errors import InputError
 from iebench.render import scene
 from iebench.render.engines import Engine, Frame
 from iebench.render.engines.fast import fragments, raster
 from iebench.render.engines.fast.bake import BakedObject, bake
-from iebench.render.engines.fast.camera import Window, camera_for, projection_for, world_rays
-from iebench.render.engines.fast.develop import develop, dither_offsets, tone_curve
+from iebench.render.engines.fast.camera import Window, camera_for, projection_for
+from iebench.render.engines.fast.develop import backdrop_of, develop, dither_offsets, tone_curve
 from iebench.render.engines.fast.film import Film, expose, new_film
 from iebench.render.engines.fast.floor import new_knots
 from iebench.render.engines.fast.lanes import LANES
 from iebench.render.engines.fast.lighting import Lighting
+from iebench.render.engines.fast.materials import hue_turn
 from iebench.render.engines.fast.memory import aligned, blocks_for
 from iebench.render.engines.fast.occlusion import new_openings
 from iebench.render.engines.fast.quality import Quality
@@ -60,37 +60,39 @@ class FastEngine(Engine):
             rehearsal.render(np.zeros(10))
         return VERSION
 
-    def prepare(self, mesh: Mesh) -> None:
+    def load(self, mesh: Mesh) -> None:
         self._baked = None  # frees the last object first, and leaves none if this one fails
         self._baked = bake(mesh, self._quality)
 
-    def render(self, latents: NDArray[np.float64]) -> Frame:
+    def draw(self, view: scene.View, masks: bool) -> Frame:
         if (baked := self._baked) is None:
             raise InputError("The engine has no mesh. Call prepare(mesh) before render(latents).")
-        view = _view_of(latents, baked.radius)
+        view = _within_reach(view, baked.radius * view.scale)
         lighting = Lighting(baked, view, self._quality)
-        lighting.light_floor(world_rays(self.size), self._knots)
-        triangles, frame = self._framed(baked, view.object_to_world)
+        lighting.light_floor(self.size, self._knots)
+        triangles, frame = self._framed(baked, view)
+        backdrop, curve, dither = backdrop_of(view, self.size), tone_curve(), dither_offsets(self.size)
 
         padded = LANES * blocks_for(self.size)
         pixels = np.empty((self.size, padded, 3), np.uint8)
-        mask = np.zeros((self.size if self.masks else 0, padded), np.uint8)
+        mask = np.zeros((self.size if masks else 0, padded), np.uint8)
         for rows, window in _strips(frame, self.size):
-            film = new_film(window, self.masks)
+            film = new_film(window, masks)
             if triangles is not None and window.width and window.height:
-                self._draw_object(baked, triangles, window, view.object_to_world, lighting, film)
-            curve, dither = tone_curve(), dither_offsets(self.size)
-            develop(self._knots, self._quality.floor_step, film, rows, curve, dither, self._line, pixels, mask)
-        cropped_mask = np.ascontiguousarray(mask[:, : self.size]) if self.masks else None
+                self._draw_object(baked, triangles, window, view, lighting, film)
+            develop(
+                self._knots, self._quality.floor_step, backdrop, film, rows, curve, dither, self._line, pixels, mask
+            )
+        cropped_mask = np.ascontiguousarray(mask[:, : self.size]) if masks else None
         return Frame(np.ascontiguousarray(pixels[:, : self.size]), cropped_mask)
 
     def close(self) -> None:
         self._baked = None
 
-    def _framed(self, baked: BakedObject, object_to_world: np.ndarray) -> tuple[raster.Triangles | None, Window]:
+    def _framed(self, baked: BakedObject, view: scene.View) -> tuple[raster.Triangles | None, Window]:
         """The triangles in front of the camera, and the window that holds them."""
-        projection = projection_for(self.size, Window(0, 0, self.size, self.size), object_to_world)
-        if (triangles := in_front(baked.triangles, baked.radius, projection[3])) is None:
+        projection = projection_for(self.size, Window(0, 0, self.size, self.size), view)
+        if (triangles := in_front(baked.triangles, baked.radius * view.scale, projection[3])) is None:
             return None, Window(0, 0, 0, 0)
         x0, x1, y0, y1 = raster.projected_bounds(triangles.corners, projection)
         edges = (x0, x1 + 1, y0 / LANES, y1 / LANES + 1)
@@ -102,24 +104,21 @@ class FastEngine(Engine):
         baked: BakedObject,
         triangles: raster.Triangles,
         window: Window,
-        object_to_world: np.ndarray,
+        view: scene.View,
         lighting: Lighting,
         film: Film,
     ) -> None:
-        camera, found = camera_for(self.size, window, object_to_world), self._fragments
+        camera, found = camera_for(self.size, window, view), self._fragments
         find_visible_faces(triangles, camera, window.width, window.height, self._layers, self._set_up_table)
         row = 0
         while row < window.height:
             count, row = fragments.list_fragments(self._layers, window.width, row, window.height, found)
             fragments.locate_fragments(baked.geometry, baked.materials.table, camera, found, count)
             lighting.light(found, count, self._sharing, self._openings)
-            expose(baked.materials, camera, found, count, film)
+            expose(baked.materials, hue_turn(view), camera, found, count, film)
 
 
-def _view_of(latents: NDArray[np.float64], radius: float) -> scene.View:
-    if not np.isfinite(latents).all():
-        raise InputError(f"Latents must be finite numbers, not {latents}.")
-    view = scene.View.from_latents(latents)
+def _within_reach(view: scene.View, radius: float) -> scene.View:
     if np.abs(view.object_to_world[:3, 3]).max() < radius + _FAR_AWAY:
         return view
     # So distant an object leaves no trace, and would only cost the floor its precision: put it under the floor.

@@ -9,7 +9,7 @@ from iebench.render.engines.fast import points as fields
 from iebench.render.engines.fast.camera import SAMPLE_X, SAMPLE_Y, Camera, Window, ray_through
 from iebench.render.engines.fast.fragments import Fragments
 from iebench.render.engines.fast.lanes import LANES, Floats, floats, ints, lane_numbers, pair_sums, where
-from iebench.render.engines.fast.materials import Materials, colour_at, emission_of, is_textured, opacity_at
+from iebench.render.engines.fast.materials import Materials, colour_at, emission_of, is_textured, opacity_at, turned
 from iebench.render.engines.fast.memory import FloatArray, aligned, blocks_for, load, store
 from iebench.render.engines.fast.vectors import Triple, clamp, dot, load3, minus, plus_scaled, read3, store3
 from iebench.render.jit import kernel, kernel_part
@@ -50,7 +50,7 @@ def new_film(window: Window, masks: bool) -> Film:
 
 
 @kernel
-def expose(materials: Materials, camera: Camera, fragments: Fragments, count: int, film: Film) -> None:
+def expose(materials: Materials, hue: FloatArray, camera: Camera, fragments: Fragments, count: int, film: Film) -> None:
     first_of_row = 0
     for fragment in range(count):
         at = np.uint64(fragment)
@@ -58,7 +58,7 @@ def expose(materials: Materials, camera: Camera, fragments: Fragments, count: in
         material, position, footprint = (fragments.materials[at], (floats(0.0), floats(0.0), floats(0.0)), 0.0)
         if is_textured(materials, material):
             position, footprint = _sample_positions(camera, fragments, fragment)
-        colour = colour_at(materials, material, face, position, footprint)
+        colour = turned(hue, colour_at(materials, material, face, position, footprint))
         light = fields.radiance(
             fields.light_of_point(fragments.points, fragment), colour, emission_of(materials, material)
         )

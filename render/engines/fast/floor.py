@@ -9,14 +9,15 @@ import numpy as np
 from iebench.render import scene
 from iebench.render.engines.fast.develop import TONED, toned
 from iebench.render.engines.fast.floor_shade import FloorShade
-from iebench.render.engines.fast.lanes import LANES, Floats, floats, lane_numbers, maximum, total
+from iebench.render.engines.fast.lanes import LANES, Floats, floats, lane_numbers, maximum, minimum, total
 from iebench.render.engines.fast.memory import FloatArray, aligned, blocks_for, store
 from iebench.render.engines.fast.spot import Spot, spot_irradiance
 from iebench.render.engines.fast.vectors import Triple, bilinear, load3, plus_scaled, row3, transformed
 from iebench.render.jit import kernel, kernel_part
 
 _HEIGHT = scene.FLOOR_HEIGHT
-_EYE = tuple(scene.CAMERA_POSITION.tolist())
+_LEAST_DESCENT = 1e-4
+"""Rays at the horizon and above it are given the far floor's light, over which `develop` lays the sky."""
 _OPEN_IRRADIANCE = scene.SUN_IRRADIANCE + math.pi * scene.SKY_RADIANCE
 
 
@@ -25,13 +26,15 @@ class Floor(NamedTuple):
     """Albedo over pi."""
     shade: FloorShade
     world_to_object: FloatArray
+    up: Triple
+    """In the mesh's frame."""
     taps: FloatArray
 
 
 @kernel_part
 def _radiance(floor: Floor, spot: Spot, x: Floats, y: Floats) -> Triple:
     to_object, shade = floor.world_to_object, floor.shade
-    up = floats(to_object[0, 2]), floats(to_object[1, 2]), floats(to_object[2, 2])
+    up = floats(floor.up[0]), floats(floor.up[1]), floats(floor.up[2])
     lit = spot_irradiance(spot, transformed(to_object, (x, y, floats(_HEIGHT))), up, up, floor.taps)[0]
     column, row = ((x - shade.left) * (1 / shade.spacing), (y - shade.top) * (1 / shade.spacing))
     red = _OPEN_IRRADIANCE + bilinear(shade.change[0], column, row) + lit * spot.colour[0]
@@ -46,13 +49,15 @@ def new_knots(size: int, step: float) -> FloatArray:
 
 
 @kernel
-def light_floor(floor: Floor, spot: Spot, rays: FloatArray, step: float, curve: FloatArray, knots: FloatArray) -> None:
+def light_floor(
+    floor: Floor, spot: Spot, eye: Triple, rays: FloatArray, step: float, curve: FloatArray, knots: FloatArray
+) -> None:
     """Fill `knots` (row, channel, column) at the centre of every `step`th pixel."""
     for row in range(len(knots)):
         for column in range(0, knots.shape[2], LANES):
             ray = plus_scaled(row3(rays, 2), row3(rays, 0), floats(lane_numbers() + column) * step + 0.5)
             ray = plus_scaled(ray, row3(rays, 1), floats(row * step + 0.5))
-            x, y, _ = plus_scaled(_EYE, ray, (_HEIGHT - _EYE[2]) / ray[2])
+            x, y, _ = plus_scaled(eye, ray, (_HEIGHT - eye[2]) / minimum(ray[2], -_LEAST_DESCENT))
             colour = _radiance(floor, spot, x, y)
             for channel in range(3):
                 store(knots, (row, channel, column), colour[channel])

@@ -17,6 +17,7 @@ from iebench.render.jit import kernel
 
 GRID_POINTS = 48
 _SILHOUETTE_POINTS = 24
+_STEPS_IN_AN_OCTAVE = 3
 _LOWEST = 0.15
 """Directions with a smaller z meet the floor too far away to matter."""
 
@@ -37,24 +38,33 @@ class FloorShade(NamedTuple):
     spacing: float
 
 
-def bake_silhouettes(maps: DepthMaps, radius: float, quality: Quality) -> tuple[Silhouettes, Silhouettes]:
-    """One set for all the axes, and a more blurred one for the coarse axes."""
-    bands = maps.texels.shape[2]
-    cover = np.zeros((quality.axes, bands, bands), np.float32)
-    _count_texels(maps.texels, cover)
-    tile = LANES * maps.texel_width
+class Outlines:
+    """The object's silhouette along each axis, blurred as the floor sees it."""
 
-    def blurred(axes: int) -> Silhouettes:
-        sigma = math.hypot(0.4 * math.sqrt(2 * math.pi / axes), radius / _SILHOUETTE_POINTS)
-        half_width = radius + 2.5 * sigma
-        gaps = np.linspace(-half_width, half_width, _SILHOUETTE_POINTS)[:, None] - tile * (
-            np.arange(bands) - (bands - 1) / 2
+    def __init__(self, maps: DepthMaps, radius: float, quality: Quality) -> None:
+        bands = maps.texels.shape[2]
+        self._cover = np.zeros((quality.axes, bands, bands), np.float32)
+        _count_texels(maps.texels, self._cover)
+        self._tiles, self._tile = (
+            LANES * maps.texel_width * (np.arange(bands) - (bands - 1) / 2),
+            LANES * maps.texel_width,
         )
-        blur = np.exp(-0.5 * (gaps / sigma) ** 2) * tile / (sigma * math.sqrt(2 * math.pi))
-        blur[[0, -1]] = 0
-        return Silhouettes((blur @ cover[:axes] @ blur.T).clip(0, 1).astype(np.float32), half_width)
+        self._radius, self._axes = radius, (quality.axes, quality.coarse_axes)
+        self._by_step: dict[int, list[Silhouettes]] = {}
 
-    return blurred(quality.axes), blurred(quality.coarse_axes)
+    def at_scale(self, scale: float) -> list[Silhouettes]:
+        """One set for all the axes, and a more blurred one for the coarse axes. A small object is more blurred."""
+        if (step := round(_STEPS_IN_AN_OCTAVE * math.log2(scale))) not in self._by_step:
+            self._by_step[step] = [self._blurred(axes, 2 ** (-step / _STEPS_IN_AN_OCTAVE)) for axes in self._axes]
+        return [Silhouettes(cover, half_width * scale) for cover, half_width in self._by_step[step]]
+
+    def _blurred(self, axes: int, distance: float) -> Silhouettes:
+        sigma = math.hypot(0.4 * math.sqrt(2 * math.pi / axes) * distance, self._radius / _SILHOUETTE_POINTS)
+        half_width = self._radius + 2.5 * sigma
+        gaps = np.linspace(-half_width, half_width, _SILHOUETTE_POINTS)[:, None] - self._tiles
+        blur = np.exp(-0.5 * (gaps / sigma) ** 2) * self._tile / (sigma * math.sqrt(2 * math.pi))
+        blur[[0, -1]] = 0
+        return Silhouettes((blur @ self._cover[:axes] @ blur.T).clip(0, 1).astype(np.float32), half_width)
 
 
 @kernel

@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from iebench.render import scene
 from iebench.render.engines.fast.lanes import LANES, Floats, floats, floor, lane_numbers, sqrt, total
 from iebench.render.engines.fast.memory import FloatArray, for_kernels
 from iebench.render.engines.fast.textures import Textures, pack_textures, texture_colour, texture_opacity
 from iebench.render.engines.fast.triangles import Geometry
-from iebench.render.engines.fast.vectors import Triple, affine, cross, dot, minus, plus_scaled, row3, scaled
+from iebench.render.engines.fast.vectors import Triple, affine, clamp, cross, dot, minus, plus_scaled, row3, scaled
 from iebench.render.jit import kernel, kernel_part
 from iebench.render.mesh import Mesh
 
 # Columns of the table. A material without a texture has -1 for that texture's first mip level.
 (_COLOUR, _EMISSION, ROUGHNESS, SPECULAR, METALLIC, _OPACITY, _COLOUR_LEVEL, _OPACITY_LEVEL) = 0, 3, 6, 7, 8, 9, 10, 11
+_NO_TURN = np.zeros((0, 3), np.float32)
 
 
 class Materials(NamedTuple):
@@ -90,6 +92,19 @@ def colour_at(materials: Materials, material: int, face: int, position: Triple, 
     uv_map = materials.uv_maps[face]
     u, v = affine(uv_map, 0, position), affine(uv_map, 1, position)
     return texture_colour(materials.textures, int(row[_COLOUR_LEVEL]), footprint * uv_map[0, 4], u, v)
+
+
+def hue_turn(view: scene.View) -> FloatArray:
+    return _NO_TURN if (matrix := view.hue_matrix) is None else matrix.astype(np.float32)
+
+
+@kernel_part
+def turned(turn: FloatArray, colour: Triple) -> Triple:
+    """A base colour after `hue_turn`."""
+    if not len(turn):
+        return colour
+    red, green, blue = dot(row3(turn, 0), colour), dot(row3(turn, 1), colour), dot(row3(turn, 2), colour)
+    return clamp(red, 0.0, 1.0), clamp(green, 0.0, 1.0), clamp(blue, 0.0, 1.0)
 
 
 @kernel_part

@@ -46,7 +46,12 @@ def taps(count: int, with_centre: bool = False) -> FloatArray:
 
 
 def draw_shadow_map(
-    triangles: raster.Triangles, radius: float, lamp: NDArray[np.float64], aim: NDArray[np.float64], quality: Quality
+    triangles: raster.Triangles,
+    radius: float,
+    scale: float,
+    lamp: NDArray[np.float64],
+    aim: NDArray[np.float64],
+    quality: Quality,
 ) -> ShadowMap:
     """The map frames the object; or the spot's cone, if the object is so large or so near that this is narrower."""
     distance = math.hypot(*lamp)
@@ -64,7 +69,7 @@ def draw_shadow_map(
     if (drawn := in_front(triangles, radius, projection[3])) is not None:
         nearest = _draw(drawn, projection, texels, raster.set_up_table())
     across, down, _ = map(tuple, (frame / focal).tolist())
-    penumbra, lift = scene.SPOT_RADIUS * focal, _LIFT * 2 * radius / width
+    penumbra, lift = scene.SPOT_RADIUS / scale * focal, _LIFT * 2 * radius / width
     return ShadowMap(texels, projection, across, down, nearest, penumbra, lift, taps(quality.search_taps, True))
 
 

@@ -25,13 +25,15 @@ _SETTING = 0.05
 
 
 class Spot(NamedTuple):
-    """In the object's frame."""
+    """In the mesh's frame."""
 
     position: Triple
     aim: Triple
     colour: Triple
     cone: FloatArray
     shadow: ShadowMap
+    shrinkage: float
+    """One over the object's scale."""
 
 
 @cache
@@ -58,15 +60,17 @@ def spot_irradiance(spot: Spot, position: Triple, normal: Triple, facing: Triple
     to_spot = scaled(offset, nearness)
     cosine, nl = -dot(to_spot, spot.aim), dot(to_spot, normal)
     sine = sqrt(maximum(1.0 - cosine * cosine, 0.0))
-    lit = (cosine > 0.0) & (sine < 0.2 + 0.25 * nearness) & (nl > -_SETTING)
+    true_nearness = nearness * spot.shrinkage
+    lit = (cosine > 0.0) & (sine < 0.2 + 0.25 * true_nearness) & (nl > -_SETTING)
     if not bits(lit):
         return floats(0.0), to_spot, floats(0.0)
     nl = where(nl > _SETTING, nl, (nl + _SETTING) * (nl + _SETTING) * (0.25 / _SETTING))
     intensity = bilinear(
-        spot.cone, sine * (_SINE_STEPS / _LARGEST_SINE), nearness * (_NEARNESS_STEPS / _LARGEST_NEARNESS)
+        spot.cone, sine * (_SINE_STEPS / _LARGEST_SINE), true_nearness * (_NEARNESS_STEPS / _LARGEST_NEARNESS)
     )
     clearance = maximum(dot(facing, to_spot), _SETTING) / nearness
-    irradiance = intensity * nearness * nearness * nl * unshadowed(spot.shadow, position, facing, clearance, taps)
+    irradiance = intensity * true_nearness * true_nearness * nl
+    irradiance *= unshadowed(spot.shadow, position, facing, clearance, taps)
     return where(lit, irradiance, 0.0), to_spot, where(lit, nl, 0.0)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from iebench.benchmark.camera import NEAR
 from iebench.render.engines.fast.lanes import LANES, Ints, floats, sqrt, total
 from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, for_kernels, gather
 from iebench.render.engines.fast.raster import Triangles
@@ -12,7 +13,6 @@ from iebench.render.engines.fast.vectors import Triple, cross, dot, gather3, loa
 from iebench.render.jit import kernel, kernel_part
 from iebench.render.mesh import Mesh, MeshError
 
-NEAR_PLANE = 0.1
 _BLOCKS_AT_ONCE = 4096
 
 
@@ -80,10 +80,10 @@ def surface_area(corners: FloatArray) -> float:
 
 def in_front(triangles: Triangles, radius: float, distance: NDArray[np.floating]) -> Triangles | None:
     """The parts beyond the near plane, or None. `distance` is a projection's last row; `radius` bounds the mesh."""
-    if distance[3] - radius >= NEAR_PLANE:
+    if distance[3] - radius >= NEAR:
         return triangles
     corners = triangles.corners.transpose(0, 2, 1).reshape(-1, 3, 3)
-    clearance = corners @ distance[:3].astype(np.float32) + np.float32(distance[3] - NEAR_PLANE)
+    clearance = corners @ distance[:3].astype(np.float32) + np.float32(distance[3] - NEAR)
     clear = (clearance > 0).sum(1)
     pieces, sources = [corners[clear == 3]], [np.flatnonzero(clear == 3)]
     for count in (1, 2):

@@ -4,7 +4,6 @@ import os
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from iebench.render import scene
 from iebench.render.dither import dithered_tone_map
@@ -40,7 +39,7 @@ class PyrenderEngine(Engine):
         self._passes = plan_passes(self.samples or DEFAULT_SAMPLES)
         return f"{VERSION}, {len(self._passes)} passes, {describe_driver()}"
 
-    def prepare(self, mesh: Mesh) -> None:
+    def load(self, mesh: Mesh) -> None:
         self.start()
         from iebench.render.engines.pyrender.resources import Model
 
@@ -48,12 +47,11 @@ class PyrenderEngine(Engine):
             self._model.delete()
         self._model = Model(mesh)
 
-    def render(self, latents: NDArray[np.float64]) -> Frame:
+    def draw(self, view: scene.View, masks: bool) -> Frame:
         assert self._pipeline and self._model, "prepare() comes first"
         make_current()
-        view = scene.View.from_latents(latents)
         pixels = dithered_tone_map(self._pipeline.radiance(self._model, view, self._passes))
-        if not self.masks:
+        if not masks:
             return Frame(pixels, None)
         return Frame(pixels, np.rint(255 * self._pipeline.coverage(self._model, view, self._passes)).astype(np.uint8))
 

@@ -1,4 +1,6 @@
 uniform vec3 floor_albedo;
+uniform bool has_background;
+uniform sampler2D background;
 
 void main() {
     vec3 towards_spot;
@@ -7,5 +9,6 @@ void main() {
     irradiance += sun_strength * towards_sun.z * visible(sun_map, sun_matrix, position);
     // One direction stands for the whole sphere.
     irradiance += 4.0 * PI * sky_radiance * max(towards_ambient.z, 0.0) * visible(ambient_map, ambient_matrix, position);
-    radiance = vec4(floor_albedo / PI * irradiance, 1);
+    vec3 albedo = has_background ? texelFetch(background, ivec2(gl_FragCoord.xy), 0).rgb : floor_albedo;
+    radiance = vec4(albedo / PI * irradiance, 1);
 }

@@ -17,8 +17,8 @@ from iebench.render.engines.pyrender.resources import FIRST_FREE_UNIT, Model, Pr
 from iebench.render.engines.pyrender.sampling import Pass
 
 _SHADOW_MAP_SIZE = 256
-_FLOOR_TO_WORLD = np.array([[8, 0, 0, 0], [0, 8, 0, 0], [0, 0, 1, scene.FLOOR_HEIGHT], [0, 0, 0, 1]])
 _LIGHTS = ("sun", "spot", "ambient")
+_BACKGROUND_UNIT = FIRST_FREE_UNIT + len(_LIGHTS) + 1
 
 
 class Pipeline:
@@ -27,9 +27,10 @@ class Pipeline:
         self._surface = Program("opacity", "lights", "surface")
         self._floor = Program("lights", "floor")
         self._cover = Program("opacity", "cover")
+        self._blank = Program("blank")
         self._copy = Program("copy")
         self._square = Square()
-        self._image, self._sum = Target(size), Target(size)
+        self._image, self._sum, self._background = Target(size), Target(size), Target(size)
         self._shadow_maps = {light: Target(_SHADOW_MAP_SIZE, colour=False) for light in _LIGHTS}
         for program in (self._surface, self._floor):
             program.use(
@@ -37,7 +38,6 @@ class Pipeline:
                 sky_radiance=scene.SKY_RADIANCE,
                 spot_cutoff=np.cos(scene.SPOT_ANGLE / 2),
                 spot_blend=scene.SPOT_BLEND,
-                camera_position=scene.CAMERA_POSITION,
             )
 
     def radiance(self, model: Model, view: scene.View, passes: Sequence[Pass]) -> NDArray[np.floating]:
@@ -47,15 +47,25 @@ class Pipeline:
                 floor_radiance=view.floor_albedo * (scene.SUN_IRRADIANCE / np.pi + scene.SKY_RADIANCE),
                 spot_intensity=view.spot_colour * scene.SPOT_POWER / (4 * np.pi),
                 spot_axis=-view.spot_position / scene.SPOT_DISTANCE,
-                shadow_texel=2 * model.radius / _SHADOW_MAP_SIZE,
+                shadow_texel=2 * model.radius * view.scale / _SHADOW_MAP_SIZE,
             )
-        return self._mean(passes, lambda each: self._draw_lit(model, view, each))[..., :3]
+        hue = np.eye(4)
+        if (turn := view.hue_matrix) is not None:
+            hue[:3, :3] = turn
+        self._surface.use(camera_position=view.camera.position, turns_hue=turn is not None, hue_matrix=hue)
+        self._floor.use(has_background=view.background is not None, background=_BACKGROUND_UNIT)
+        if view.background:
+            self._background.fill(view.background.filtered, _BACKGROUND_UNIT)
+        drawn = self._mean(passes, lambda each: self._draw_lit(model, view, each))
+        return drawn[..., :3] + scene.SKY_RADIANCE * (1 - drawn[..., 3:])
 
     def coverage(self, model: Model, view: scene.View, passes: Sequence[Pass]) -> NDArray[np.floating]:
         def draw(each: Pass) -> None:
             self._image.draw_into()
-            self._cover.use(to_world=view.object_to_world, to_clip=self._camera(each))
+            self._cover.use(to_world=view.mesh_to_world, to_clip=self._camera(view, each))
             model.draw(self._cover, shaded=False, solid=True)
+            self._blank.use(to_world=sampling.floor_matrix(view.camera), to_clip=self._camera(view, each))
+            self._square.draw()
 
         return self._mean(passes, draw)[..., 0]
 
@@ -75,35 +85,35 @@ class Pipeline:
             GL.glDisable(GL.GL_BLEND)
         return self._sum.read() / len(passes)
 
-    def _camera(self, each: Pass) -> scene.Array:
-        return sampling.camera_matrix(2 * each.pixel_offset / self._size)
+    def _camera(self, view: scene.View, each: Pass) -> scene.Array:
+        return sampling.camera_matrix(view.camera, 2 * each.pixel_offset / self._size)
 
     def _draw_lit(self, model: Model, view: scene.View, each: Pass) -> None:
-        centre = view.object_to_world[:3, 3]
+        centre, radius = view.object_to_world[:3, 3], model.radius * view.scale
         spot = view.spot_position + scene.SPOT_RADIUS * each.on_spot @ sampling.frame(view.spot_position)[:2]
         matrices = (
-            sampling.distant_light_matrix(each.towards_sun, centre, model.radius),
-            sampling.point_light_matrix(spot, centre, model.radius),
-            sampling.distant_light_matrix(each.towards_ambient, centre, model.radius),
+            sampling.distant_light_matrix(each.towards_sun, centre, radius),
+            sampling.point_light_matrix(spot, centre, radius),
+            sampling.distant_light_matrix(each.towards_ambient, centre, radius),
         )
         lights: dict[str, object] = {}
         for unit, (light, matrix) in enumerate(zip(_LIGHTS, matrices, strict=True), FIRST_FREE_UNIT):
             self._shadow_maps[light].draw_into()
-            self._cover.use(to_world=view.object_to_world, to_clip=matrix, pass_number=each.number)
+            self._cover.use(to_world=view.mesh_to_world, to_clip=matrix, pass_number=each.number)
             model.draw(self._cover, shaded=False)
             lights |= {f"{light}_matrix": matrix, f"{light}_map": self._shadow_maps[light].bind(unit)}
         lights |= {"towards_sun": each.towards_sun, "spot_position": spot, "towards_ambient": each.towards_ambient}
         self._image.draw_into()
-        camera = self._camera(each)
-        self._surface.use(to_world=view.object_to_world, to_clip=camera, pass_number=each.number, **lights)
+        camera = self._camera(view, each)
+        self._surface.use(to_world=view.mesh_to_world, to_clip=camera, pass_number=each.number, **lights)
         model.draw(self._surface)
-        self._floor.use(to_world=_FLOOR_TO_WORLD, to_clip=camera, **lights)
+        self._floor.use(to_world=sampling.floor_matrix(view.camera), to_clip=camera, **lights)
         self._square.draw()
 
     def delete(self) -> None:
-        for program in (self._surface, self._floor, self._cover, self._copy):
+        for program in (self._surface, self._floor, self._cover, self._blank, self._copy):
             program.delete()
-        for target in (self._image, self._sum, *self._shadow_maps.values()):
+        for target in (self._image, self._sum, self._background, *self._shadow_maps.values()):
             target.delete()
         self._square.delete()
 

@@ -80,6 +80,12 @@ class Target:
         GL.glBindTexture(GL.GL_TEXTURE_2D, self._textures[-1])
         return unit
 
+    def fill(self, picture: NDArray[np.float32], unit: int) -> None:
+        """From (size, size, 3), top row first. It stays bound to `unit`."""
+        self.bind(unit)
+        rows = np.ascontiguousarray(picture[::-1])
+        GL.glTexSubImage2D(GL.GL_TEXTURE_2D, 0, 0, 0, self._size, self._size, GL.GL_RGB, GL.GL_FLOAT, rows)
+
     def read(self) -> NDArray[np.float32]:
         """(size, size, 4), top row first."""
         GL.glBindFramebuffer(GL.GL_FRAMEBUFFER, self._framebuffer)

@@ -1,7 +1,8 @@
 // Blender 3's Principled BSDF, two-sided.
 uniform vec3 camera_position, colour, emission;
 uniform float specular, roughness, metallic;
-uniform bool has_texture;
+uniform bool has_texture, turns_hue;
+uniform mat4 hue_matrix;
 uniform sampler2D colour_texture;
 
 // A sharper highlight would show each pass's light as a separate dot.
@@ -40,6 +41,7 @@ void main() {
     vec3 facing = normalize(cross(dFdx(position), dFdy(position)));
     discard_if_clear();
     vec3 base = has_texture ? to_linear(textureLod(colour_texture, uv, 0.0).rgb) : colour;
+    if (turns_hue) base = clamp(mat3(hue_matrix) * base, 0.0, 1.0);
     vec3 n = normalize(normal + 1e-6 * facing) * (gl_FrontFacing ? 1.0 : -1.0);
     vec3 v = normalize(camera_position - position);
     vec3 lifted = position + 0.75 * shadow_texel * facing;  // past the texel's corner, so that it cannot shade itself

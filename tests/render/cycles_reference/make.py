@@ -21,7 +21,7 @@ if __name__ == "__main__":
             if item.synset in CLASSES:
                 latents = sampler.sample(item.synset, item.model, 1)[0]
                 engine.prepare(source.load(item))
-                pixels, mask = engine.render(latents)
+                pixels, mask, _ = engine.render(latents)
                 Image.fromarray(pixels).save(folder / f"{item.synset}_{item.model}_0.png", optimize=True)
                 Image.fromarray(mask).save(folder / f"{item.synset}_{item.model}_0_mask.png", optimize=True)
                 table.writerow([item.synset, item.model, 0, *latents.tolist()])
