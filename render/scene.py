@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iebench.benchmark import poses
-from iebench.benchmark.camera import Camera
+from iebench.benchmark.camera import TAN_HALF_FIELD_OF_VIEW, Camera
 from iebench.benchmark.latents import FACTORS, FLOOR_HUE, LATENT_NAMES, LIGHT_HUE, LIGHT_PHI, LIGHT_THETA
 
 Array = NDArray[np.float64]
@@ -22,6 +22,7 @@ Array = NDArray[np.float64]
 DEFAULT_CAMERA = Camera()
 
 FLOOR_HEIGHT = -1.0
+_HORIZON = 5000
 SKY_RADIANCE = 0.05
 
 SUN_STRENGTH = 1.5
@@ -128,6 +129,13 @@ class View:
 
 
 _CROSS_WITH_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
+
+
+def farthest_floor(camera: Camera) -> float:
+    """The depth at which the top of the frame meets the floor, or one that stands for the horizon."""
+    descent = TAN_HALF_FIELD_OF_VIEW * camera.axes[1, 2] - camera.axes[2, 2]
+    height = camera.position[2] - FLOOR_HEIGHT
+    return float(height / max(descent, height / _HORIZON))
 
 
 def filter_weight(offset: Array) -> Array:

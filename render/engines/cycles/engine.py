@@ -19,6 +19,8 @@ SAMPLES_WITH_DENOISER = 100
 """As in the published data sets."""
 SAMPLES_WITHOUT_DENOISER = 400
 _MASK_SAMPLES = 128
+_FAR = 1000
+"""Blender's own clipping distance. Another changes the rounding, so it grows only for a camera that sees farther."""
 
 
 class CyclesEngine(Engine):
@@ -100,6 +102,7 @@ def _described(view: scene.View) -> dict[str, Any]:
     arrays = {
         "object_to_world": view.mesh_to_world,
         "camera_to_world": camera,
+        "far": np.array(max(_FAR, 2 * scene.farthest_floor(view.camera))),
         "hue_matrix": view.hue_matrix,
         "floor_albedo": view.floor_albedo,
         "spot_position": view.spot_position,

@@ -45,7 +45,7 @@ def build_scene(
     assign(SCENE.cycles, pixel_filter_type="BLACKMAN_HARRIS", filter_width=filter_radius)
     SCENE.world.node_tree.nodes["Background"].inputs["Color"].default_value = (sky, sky, sky, 1)
 
-    lens = assign(bpy.data.cameras.new("camera"), angle=field_of_view, clip_start=near, clip_end=2 * FLOOR_HALF_WIDTH)
+    lens = assign(bpy.data.cameras.new("camera"), angle=field_of_view, clip_start=near)
     SCENE.camera = add("camera", lens)
     add("sun", assign(bpy.data.lights.new("sun", "SUN"), **sun))
     add("spot", assign(bpy.data.lights.new("spot", "SPOT"), **spot))
@@ -150,6 +150,7 @@ def colour_floor(albedo: list[float], has_background: bool) -> None:
 def render(
     object_to_world: list[list[float]],
     camera_to_world: list[list[float]],
+    far: float,
     hue_matrix: list[list[float]] | None,
     floor_albedo: list[float],
     has_background: bool,
@@ -158,6 +159,7 @@ def render(
 ) -> None:
     bpy.data.objects["object"].matrix_world = Matrix(object_to_world)
     SCENE.camera.matrix_world = Matrix(camera_to_world)
+    SCENE.camera.data.clip_end = far
     for material in bpy.data.objects["object"].data.materials:
         turn_hue(material, hue_matrix)
     colour_floor(floor_albedo, has_background)

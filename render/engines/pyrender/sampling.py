@@ -11,7 +11,6 @@ from iebench.render import scene
 from iebench.render.scene import Array
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
-_FLOOR_HALF_WIDTH = 5000
 
 
 class Pass(NamedTuple):
@@ -56,16 +55,9 @@ def frame(back: Array) -> Array:
     return np.stack([right, back[[1, 2, 0]] * right[[2, 0, 1]] - back[[2, 0, 1]] * right[[1, 2, 0]], back])
 
 
-def farthest_floor(camera: Camera) -> float:
-    """The depth at which the top of the frame meets the floor, or that of the floor's edge."""
-    descent = TAN_HALF_FIELD_OF_VIEW * camera.axes[1, 2] - camera.axes[2, 2]
-    height = camera.position[2] - scene.FLOOR_HEIGHT
-    return float(height / max(descent, height / _FLOOR_HALF_WIDTH))
-
-
 def floor_matrix(camera: Camera) -> Array:
     """From a square of side 2 to a floor that fills the frame. One that is no larger keeps its precision."""
-    depth, top = farthest_floor(camera), camera.axes[2] - TAN_HALF_FIELD_OF_VIEW * camera.axes[1]
+    depth, top = scene.farthest_floor(camera), camera.axes[2] - TAN_HALF_FIELD_OF_VIEW * camera.axes[1]
     reach = math.hypot(*(camera.position + depth * top)[:2], TAN_HALF_FIELD_OF_VIEW * depth)
     half_width = max(8, 1.5 * reach, 3 * (camera.distance - 1))
     return np.array([[half_width, 0, 0, 0], [0, half_width, 0, 0], [0, 0, 1, scene.FLOOR_HEIGHT], [0, 0, 0, 1]])
@@ -73,7 +65,7 @@ def floor_matrix(camera: Camera) -> Array:
 
 def camera_matrix(camera: Camera, shift: Array) -> Array:
     """From the world to clip space, moved by `shift` there."""
-    lens = _perspective(TAN_HALF_FIELD_OF_VIEW, NEAR, max(20.0, 2 * farthest_floor(camera)))
+    lens = _perspective(TAN_HALF_FIELD_OF_VIEW, NEAR, max(20.0, 2 * scene.farthest_floor(camera)))
     matrix = lens @ _view(camera.axes * [[1], [-1], [-1]], camera.position)
     matrix[:2] += shift[:, None] * matrix[3]
     return matrix
