@@ -1,4 +1,4 @@
-"""Draw the README's gallery and the figure of the concepts page, from the procedural shapes alone."""
+"""Draw the README's gallery and the figures of the concepts and studies pages, from the procedural shapes alone."""
 
 import math
 from pathlib import Path
@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from PIL import Image
 
 from iebench.benchmark import load
+from iebench.benchmark.latents import LatentSampler
 from iebench.benchmark.loaders.saccades import sample_saccades
 from iebench.render import Renderer
 from iebench.render.sources import DemoSource
@@ -21,9 +23,11 @@ SIZE = 160
 BLUE, ORANGE = "#2a6fb0", "#c8601a"
 
 
-def demo_renderer(synset: str) -> Renderer:
+def demo_renderer(synset: str, backgrounds: Path | None = None) -> Renderer:
     source = DemoSource(12)
-    return Renderer(source.load(next(each for each in source.objects() if each.synset == synset)), SIZE)
+    return Renderer(
+        source.load(next(each for each in source.objects() if each.synset == synset)), SIZE, backgrounds=backgrounds
+    )
 
 
 def show(axes: Any, pixels: Any, **style: Any) -> None:
@@ -89,7 +93,49 @@ def concepts() -> Figure:
     return figure
 
 
+def patterns(folder: Path) -> Path:
+    """Pictures to stand on, so that none has to be fetched."""
+    y, x = np.indices((SIZE, SIZE)) / SIZE
+    shades = [(x * 8 // 1 + y * 8 // 1) % 2, np.sin(40 * np.hypot(x - 0.3, y)) ** 2, (x + y) * 5 % 1, y, x * 6 // 1 % 2]
+    shades.append(np.sin(9 * x + 4 * np.sin(7 * y)) ** 2)
+    folder.mkdir()
+    for number, shade in enumerate(shades):
+        first, second = np.random.default_rng(number).uniform(70, 250, (2, 3))
+        Image.fromarray((first + shade[..., None] * (second - first)).astype(np.uint8)).save(folder / f"{number}.png")
+    return folder
+
+
+def factors(scratch: Path) -> Figure:
+    studies = [
+        ("scale", "teapot", [0.25, 0.5, 1, 1.5, 2, 3]),
+        ("camera_azimuth", "car", [0, 1, 2, 3, 4, 5]),
+        ("camera_elevation", "chair", [0, 0.25, 0.5, 0.8, 1.2, 1.57]),
+        ("camera_distance", "dog", [1, 1.5, 2.5, 4, 6, 10]),
+        ("object_hue", "airplane", [0, 0.15, 0.3, 0.5, 0.65, 0.8]),
+        ("occlusion", "house", [0, 0.2, 0.4, 0.6, 0.8, 0.95]),
+        ("background", "mug", [0, 1, 2, 3, 4, 5]),
+    ]
+    held = {"rot_z": 0.7, "floor_hue": 0.58, "light_hue": 0.12, "light_theta": 0.5, "light_phi": 2.2, "scale": 1.4}
+    figure, pictures = Figure(figsize=(8, 11.4), layout="constrained"), patterns(scratch / "patterns")
+    *rows, last = figure.subplots(len(studies) + 1, 6)
+
+    def draw(row: Any, name: str, views: list[Any], titles: list[str]) -> None:
+        for axes, pixels, title in zip(row, views, titles, strict=True):
+            show(axes, pixels)
+            axes.set_title(title, fontsize=9, pad=2)
+        row[0].text(-0.08, 0.5, name, rotation=90, ha="right", va="center", fontsize=9, transform=row[0].transAxes)
+
+    for row, (name, synset, values) in zip(rows, studies, strict=True):
+        renderer = demo_renderer(synset, pictures)
+        views = [renderer.render(held | {name: value}, occlusion_side=0.4) for value in values]
+        draw(row, name, views, [f"{value:g}" for value in values])
+    path, sofa = LatentSampler(trajectory=True).sample("sofa", "0", 11)[::2], demo_renderer("sofa")
+    draw(last, "--trajectory", [sofa.render(view) for view in path], [f"view {2 * step}" for step in range(6)])
+    return figure
+
+
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
-        for name, figure in [("gallery", gallery(Path(folder))), ("concepts", concepts())]:
+        figures = {"gallery": gallery(Path(folder)), "concepts": concepts(), "factors": factors(Path(folder))}
+        for name, figure in figures.items():
             figure.savefig(IMAGES / f"{name}.jpg", dpi=120, bbox_inches="tight", pil_kwargs={"quality": 85})

@@ -37,6 +37,12 @@ def test_mirrored_references_score_badly(cli, tmp_path):
 
 
 @pytest.mark.slow
+def test_factors_are_timed_at_about_the_same_share_of_the_frame(cli):
+    row = bench(cli, "--demo", "--limit", 6, "--views", 10, "--size", 32, "--rows", "factors")["factors"]
+    assert row["varied"]["share_of_the_frame"] == pytest.approx(row["default"]["share_of_the_frame"], rel=0.2)
+    assert row["ratio"] == pytest.approx(row["varied"]["cpu_ms_per_view"] / row["default"]["cpu_ms_per_view"])
+
+
 def test_memory_determinism_and_profile(cli):
     rows = bench(cli, "--demo", "--limit", 3, "--views", 2, "--size", 32, "--rows", "memory,determinism,profile")
     assert rows["determinism"] == {"same_files_from_one_worker_and_two": True}

@@ -46,7 +46,8 @@ _PLAIN = Backdrop(np.zeros(0, np.float32), aligned((0, 3, LANES)))
 def backdrop_of(view: View, size: int) -> Backdrop:
     sky, albedo = _PLAIN
     _, focal, centre = intrinsics(size)[1].tolist()
-    if (horizon := centre - focal * math.tan(view.camera.elevation)) > -2:
+    # An elevation that went through float32 may lie just past the zenith.
+    if (horizon := centre - focal * abs(math.tan(view.camera.elevation))) > -2:
         sky = share_beyond_edge(horizon - np.arange(horizon + 2)).astype(np.float32)
     if view.background:
         albedo = aligned((size, 3, LANES * blocks_for(size)))

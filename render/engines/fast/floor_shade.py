@@ -60,6 +60,7 @@ class Outlines:
 
     def _blurred(self, axes: int, distance: float) -> Silhouettes:
         sigma = math.hypot(0.4 * math.sqrt(2 * math.pi / axes) * distance, self._radius / _SILHOUETTE_POINTS)
+        sigma = max(sigma, self._tile / 2)  # any narrower, and the tiles would show
         half_width = self._radius + 2.5 * sigma
         gaps = np.linspace(-half_width, half_width, _SILHOUETTE_POINTS)[:, None] - self._tiles
         blur = np.exp(-0.5 * (gaps / sigma) ** 2) * self._tile / (sigma * math.sqrt(2 * math.pi))
