@@ -18,6 +18,7 @@ Array = NDArray[np.float64]
 TAN_HALF_FIELD_OF_VIEW = 0.36
 NEAR = 0.1
 """Nothing is drawn at a smaller depth."""
+FLOOR_HEIGHT = -1.0
 
 
 def intrinsics(size: int) -> Array:
@@ -57,3 +58,9 @@ class Camera:
         matrix = np.eye(4)
         matrix[:3, :3], matrix[2, 3] = self.axes, self.distance
         return matrix
+
+    def floor_depths(self, size: int, lower: float = 0.0) -> Array:
+        """The floor's depth along each row of pixels, `lower` pixels below their centres; inf where they see sky."""
+        down = (np.arange(size) + lower - (size - 1) / 2) * (2 * TAN_HALF_FIELD_OF_VIEW / size)
+        descent = -self.axes[2, 2] - down * self.axes[1, 2]
+        return np.divide(self.position[2] - FLOOR_HEIGHT, descent, out=np.full(size, np.inf), where=descent > 0)
