@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from numpy.typing import NDArray
 from iebench.benchmark import poses
 from iebench.benchmark.actions import scene_changes
 from iebench.benchmark.errors import InputError
+from iebench.benchmark.loaders.geometry import derive, sources_of
 from iebench.benchmark.shards import Index, Manifest
 from iebench.benchmark.shards.decoding import Size, channels
-from iebench.benchmark.shards.members import PixelMap
+from iebench.benchmark.shards.members import NORMALS, PixelMap
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +36,13 @@ class ItemMaker:
     size: Size | None
     maps: Sequence[PixelMap]
     transform: Callable[[torch.Tensor], Any] | None
+    derived: Sequence[str] = ()
 
     @property
     def members(self) -> list[str]:
         """The stored members that an item is made from."""
-        return [self.manifest.image_member, *(member.suffix for member in self.maps)]
+        maps = (member.suffix for member in self.maps)
+        return [self.manifest.image_member, *maps, *sources_of(self.derived, self.manifest)]
 
     def usable_objects(self, split: str) -> NDArray[np.int64]:
         """The split's objects that have enough views for an item."""
@@ -58,12 +62,20 @@ class ItemMaker:
             item = {"image": self._transformed(image)}
             for name, values in fields.items():
                 item[name] = values[number]
-            for member in self.maps:
-                opened = [np.asarray(member.open(read(row, member.suffix), self.size)) for row in line]
-                maps = torch.from_numpy(np.stack(opened))
-                item[member.name] = maps if self.views > 1 else maps[0]
+            if self.maps or self.derived:
+                for name, stacked in self._members(line, (image.shape[-2], image.shape[-1]), read).items():
+                    item[name] = torch.from_numpy(stacked if self.views > 1 else stacked[0])
             items.append(item)
         return items
+
+    def _members(self, line: list[int], shape: Size, read: Read) -> dict[str, NDArray[Any]]:
+        """Each with a first axis of views. `shape` is the images', as loaded."""
+        read_once = cache(lambda view, suffix: read(line[view], suffix))  # a stream forgets what it has handed out
+        found = derive(self.derived, self.manifest, self.index.latents[line], shape, read_once) if self.derived else {}
+        for member in self.maps:
+            maps = np.stack([member.load(read_once(view, member.suffix), self.size) for view in range(self.views)])
+            found[member.name] = np.ascontiguousarray(maps.transpose(0, 3, 1, 2)) if member == NORMALS else maps
+        return found
 
     def _transformed(self, image: torch.Tensor) -> torch.Tensor:
         if self.transform is None:

@@ -7,13 +7,13 @@ from typing import Any, Literal, overload
 from torch import Tensor
 
 from iebench.benchmark.errors import InputError, choose
+from iebench.benchmark.loaders.geometry import choose_members
 from iebench.benchmark.loaders.indexed import IndexedDataset
 from iebench.benchmark.loaders.items import ItemMaker
 from iebench.benchmark.loaders.streamed import StreamedDataset
 from iebench.benchmark.shards import Location, ShardReader
 from iebench.benchmark.shards.decoding import Size
 from iebench.benchmark.shards.location import DatasetPath
-from iebench.benchmark.shards.members import pixel_map
 
 _STREAM_OPTIONS = ("tuples", "batch_size", "drop_last", "rank", "world_size", "buffer_mb", "retries", "storage_options")
 
@@ -54,10 +54,11 @@ def load(  # type: ignore[misc]
         seed: The seed of the draws.
         size: A side or (height, width) in pixels. The centre is cropped to that shape and resized, so nothing is
             distorted. By default, images keep their stored size.
-        members: Per-pixel maps to add to each item: `mask` or `logp`.
+        members: What to add to each item: any of `mask`, `logp`, `depth`, `normals`, `camera`, `coordinates` and
+            `flow`. The manual's page on geometry describes the last five.
         per_object: With `views=1`, give one drawn view of each object.
         transform: Called on each view's image, a uint8 tensor (C, H, W), after `size`. It changes nothing else in
-            the item, so a geometric transform leaves poses and masks describing the stored image.
+            the item, so a geometric transform leaves poses and members describing the stored image.
         stream_options: `tuples`, `batch_size`, `drop_last`, `rank`, `world_size`, `buffer_mb`, `retries` and
             `storage_options`, which the manual's page on loading describes.
 
@@ -82,9 +83,9 @@ def load(  # type: ignore[misc]
     manifest = reader.manifest if reader else place.manifest()
     if stream:
         place.check_shards(manifest, [split])  # before an index is fetched
-    maps = [pixel_map(name, manifest) for name in dict.fromkeys([members] if isinstance(members, str) else members)]
+    maps, derived = choose_members(members, manifest, views)
     index = reader.index if reader else place.index(manifest)
-    maker = ItemMaker(manifest, index, int(views), as_size(size), maps, transform)
+    maker = ItemMaker(manifest, index, int(views), as_size(size), maps, transform, derived)
     if reader:
         return IndexedDataset(reader, maker, split, int(seed), per_object or views > 1)
     if per_object:

@@ -13,6 +13,7 @@ from iebench.benchmark.errors import DamagedDatasetError
 from iebench.benchmark.loaders.loading import as_size
 from iebench.benchmark.shards import Location, Manifest, Sample, ShardInfo
 from iebench.benchmark.shards.decoding import Size, decode_image
+from iebench.benchmark.shards.geometry import fitted_fields
 from iebench.benchmark.shards.location import DatasetPath
 from iebench.benchmark.shards.manifest import REPAIR
 from iebench.benchmark.shards.members import pixel_maps
@@ -46,7 +47,8 @@ def as_webdataset(
 
     Returns:
         A pipeline of dicts, with `__key__` and an entry for each member. `jpg` or `png` is a uint8 array (H, W, C) in
-        true RGB, `cls` an int, `json` a dict, and `mask.png` and `logp.npy` arrays (H, W). Others stay bytes.
+        true RGB, `cls` an int, `json` a dict, and `mask.png`, `depth.png`, `normals.png` and `logp.npy` arrays of
+        the values that `load` gives, channels last. Others stay bytes.
 
     Example:
         >>> image, label = next(iter(as_webdataset("data/demo", size=32).to_tuple("jpg", "cls")))
@@ -88,11 +90,11 @@ def _decoded(manifest: Manifest, size: Size | None, sample: dict[str, Any]) -> d
     if absent := {*manifest.members, manifest.image_member} - sample.keys():
         raise DamagedDatasetError(f"{sample['__url__']} has no member {min(absent)!r}, unlike its manifest. {REPAIR}")
     planes = decode_image(sample[manifest.image_member], manifest, size)
-    maps = pixel_maps(manifest).values()
+    maps, fields = pixel_maps(manifest).values(), json.loads(sample["json"])
     return {
         **sample,
-        **{member.suffix: np.array(member.open(sample[member.suffix], size)) for member in maps},
+        **{member.suffix: member.load(sample[member.suffix], size) for member in maps},
         manifest.image_member: np.ascontiguousarray(planes.transpose(1, 2, 0)),
         "cls": describe(Sample(sample["__key__"], sample)).label,
-        "json": json.loads(sample["json"]),
+        "json": fitted_fields(fields, size) if manifest.origin.engine else fields,
     }

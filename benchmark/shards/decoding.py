@@ -1,6 +1,6 @@
 """Stored bytes and a size to pixels. Loading, training and evaluation all see what this gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,23 @@ def open_stored(content: bytes) -> Image.Image:
 def fit(image: Image.Image, size: Size | None, method: Image.Resampling = Image.Resampling.BILINEAR) -> Image.Image:
     """The largest central part that has the shape of `size`, resized. Pillow's bilinear filter is the papers'."""
     return image if size in (None, (image.height, image.width)) else ImageOps.fit(image, size[::-1], method)
+
+
+def nearest_pixels(stored: Sequence[int], size: Size) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The stored row under the centre of each row that `fit` gives, and the same for columns."""
+    old, new = min(zip(stored, size, strict=True), key=lambda sides: sides[0] / sides[1])
+    # In whole numbers, since a centre often falls exactly between two pixels.
+    rows, columns = (
+        ((2 * np.arange(wanted) + 1 - wanted) * old + length * new) // (2 * new)
+        for length, wanted in zip(stored, size, strict=True)
+    )
+    return rows, columns
+
+
+def fit_unblended(image: Image.Image, size: Size) -> Image.Image:
+    """Like `fit`, for values that must not be averaged. Maps of any mode take the same pixels."""
+    rows, columns = nearest_pixels((image.height, image.width), size)
+    return Image.fromarray(np.asarray(image)[rows][:, columns])
 
 
 def resize_and_crop(

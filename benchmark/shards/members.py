@@ -12,7 +12,9 @@ from PIL import Image
 
 from iebench.benchmark.errors import InputError, choose
 from iebench.benchmark.io.images import encode_image
-from iebench.benchmark.shards.decoding import Size, fit, open_stored
+from iebench.benchmark.io.png import encode_flat_png
+from iebench.benchmark.shards.decoding import Size, fit, fit_unblended, open_stored
+from iebench.benchmark.shards.geometry import DEPTH_STEPS, depth_of, normals_of
 from iebench.benchmark.shards.manifest import Manifest
 from iebench.benchmark.shards.origin import Origin
 
@@ -32,8 +34,10 @@ class PixelMap(Member):
     made_by: str
     """How to get a dataset that has it."""
     decode: Callable[[bytes], Image.Image] = open_stored
-    encode: Callable[[Image.Image], bytes] = partial(encode_image, image_format="png")
+    encode: Callable[[NDArray[Any]], bytes] = partial(encode_image, image_format="png")
     resize: Callable[[Image.Image, Size], Image.Image] = fit
+    meaning: Callable[[Image.Image], NDArray[Any]] = np.array
+    """From the stored numbers to those that loaders give."""
 
     @property
     def name(self) -> str:
@@ -41,19 +45,23 @@ class PixelMap(Member):
         return self.suffix.partition(".")[0]
 
     def store(self, values: NDArray[Any]) -> dict[str, bytes]:
-        return {self.suffix: self.encode(Image.fromarray(values))}
+        return {self.suffix: self.encode(values)}
 
     def open(self, content: bytes, size: Size | None = None) -> Image.Image:
         """Cropped and resized as the image is."""
         image = self.decode(content)
         return image if size is None or size == (image.height, image.width) else self.resize(image, size)
 
+    def load(self, content: bytes, size: Size | None = None) -> NDArray[Any]:
+        """(H, W) or (H, W, C)."""
+        return self.meaning(self.open(content, size))
+
 
 def _decode_logp(content: bytes) -> Image.Image:
     return Image.fromarray(np.load(io.BytesIO(content), allow_pickle=False).astype(np.float32))
 
 
-def _encode_logp(logp: Image.Image) -> bytes:
+def _encode_logp(logp: NDArray[Any]) -> bytes:
     np.save(buffer := io.BytesIO(), np.ascontiguousarray(logp, dtype=np.float16))
     return buffer.getvalue()
 
@@ -77,6 +85,24 @@ LOGP = PixelMap(
     _encode_logp,
     _resize_logp,
 )
+DEPTH = PixelMap(
+    "depth.png",
+    "image/png",
+    f"16-bit grey: {DEPTH_STEPS} z of the nearest surface at each pixel's centre; 0 where there is none or it is too far",
+    "`render_dataset(outputs='depth')`",
+    encode=encode_flat_png,
+    resize=fit_unblended,
+    meaning=depth_of,
+)
+NORMALS = PixelMap(
+    "normals.png",
+    "image/png",
+    "8-bit RGB: 255 (n + 1) / 2, with n the nearest surface's normal in the camera's frame; 128 where there is none",
+    "`render_dataset(outputs='normals')`",
+    encode=encode_flat_png,
+    resize=fit_unblended,
+    meaning=normals_of,
+)
 MEMBERS = {
     member.suffix: member
     for member in [
@@ -85,6 +111,8 @@ MEMBERS = {
         Member("cls", "text/plain", "integer label, an index into `classes` of `manifest.json`; -1 if unlabelled"),
         Member("json", "text/plain", "`synset`, `model`, `view`, the latents (0.0 where unused) and `quaternion`"),
         MASK,
+        DEPTH,
+        NORMALS,
         LOGP,
     ]
 }
@@ -96,6 +124,9 @@ def member_of(suffix: str, origin: Origin) -> Member:
     if member is MASK and origin.source == "webdataset":
         # Someone else's mask may hold class numbers, which must not be averaged.
         return replace(MASK, description=KEPT, resize=partial(fit, method=Image.Resampling.NEAREST))
+    if member in (DEPTH, NORMALS) and origin.engine is None:
+        # Someone else's have units and axes of their own.
+        return Member(suffix, member.media_type, KEPT)
     return member
 
 
@@ -108,5 +139,6 @@ def pixel_maps(manifest: Manifest | None = None) -> dict[str, PixelMap]:
 def pixel_map(name: str, manifest: Manifest) -> PixelMap:
     made_by = pixel_maps()[choose("member", name, pixel_maps())].made_by
     if name not in pixel_maps(manifest):
-        raise InputError(f"This dataset has no {name}. Build one with {made_by}.")
+        is_foreign = pixel_maps()[name].suffix in manifest.members
+        raise InputError(f"This dataset has no {name}{' in known units' * is_foreign}. Build one with {made_by}.")
     return pixel_maps(manifest)[name]

@@ -52,6 +52,7 @@ def make_sample(
     latents: NDArray[np.float64] | None = None,
     names: Sequence[str] = LATENT_NAMES,
     mesh_id: str | None = None,
+    geometry: Mapping[str, object] | None = None,
 ) -> Sample:
     """Add the `cls` and `json` members to the pictures in `members`. Plain images have all latents 0."""
     values = np.zeros(len(names)) if latents is None else np.asarray(latents, dtype=np.float64)
@@ -62,6 +63,7 @@ def make_sample(
         **dict(zip(names, values.tolist(), strict=True)),
         "quaternion": poses.quaternion(values).tolist(),
         **({MESH_ID: mesh_id} if mesh_id else {}),
+        **(geometry or {}),
     }
     described = {"cls": b"%d" % label, "json": json.dumps(fields, allow_nan=False).encode()}
     return Sample(sample_key(synset, model, view), {**members, **described})

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from iebench.benchmark.builder.card.geometry import geometry_descriptions
 from iebench.benchmark.builder.card.provenance import provenance
 from iebench.benchmark.shards import Manifest
 from iebench.benchmark.shards.members import Member, member_of
@@ -43,6 +44,7 @@ def croissant(manifest: Manifest) -> str:
         for shard in manifest.shards
     ]
     kinds = [(split, member_of(suffix, manifest.origin)) for split in manifest.splits for suffix in manifest.members]
+    descriptions = geometry_descriptions(manifest)
     metadata = {
         "@context": _CONTEXT,
         "@type": "sc:Dataset",
@@ -53,7 +55,7 @@ def croissant(manifest: Manifest) -> str:
         "license": about.terms,
         "citeAs": " ".join(about.citations),
         "distribution": shards + [_file_set(manifest, *kind) for kind in kinds],
-        "recordSet": [_record_set(*kind) for kind in kinds],
+        "recordSet": [_record_set(split, member, descriptions.get(member.suffix)) for split, member in kinds],
     }
     return json.dumps(metadata, indent=1) + "\n"
 
@@ -72,7 +74,7 @@ def _file_set(manifest: Manifest, split: str, member: Member) -> dict[str, Any]:
     }
 
 
-def _record_set(split: str, member: Member) -> dict[str, Any]:
+def _record_set(split: str, member: Member, description: str | None) -> dict[str, Any]:
     name = f"{split}-{member.suffix}"
 
     def field(field_name: str, data_type: str, file_property: str, **more: Any) -> dict[str, Any]:
@@ -88,6 +90,7 @@ def _record_set(split: str, member: Member) -> dict[str, Any]:
         "@type": "cr:RecordSet",
         "@id": name,
         "name": name,
+        **({"description": description} if description else {}),
         "field": [
             key,
             field("content", content_type, "content") if content_type else field("file", "sc:Text", "filename"),

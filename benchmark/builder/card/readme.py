@@ -2,6 +2,7 @@
 
 import json
 
+from iebench.benchmark.builder.card.geometry import geometry_section
 from iebench.benchmark.builder.card.provenance import provenance
 from iebench.benchmark.io.images import IMAGE_FORMATS
 from iebench.benchmark.shards import Manifest
@@ -64,7 +65,7 @@ pretty_name: {about.title}
 |---|---|
 {members}
 {_loading(manifest)}
-{_POSES * manifest.has_latents}{classes * bool(names)}## Specification
+{_POSES * manifest.has_latents}{geometry_section(manifest)}{classes * bool(names)}## Specification
 
 {spec}
 ## Terms

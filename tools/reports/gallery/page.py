@@ -10,7 +10,8 @@ import numpy as np
 from iebench.benchmark.builder.card.provenance import provenance
 from iebench.benchmark.builder.preview import spread
 from iebench.benchmark.shards import ShardReader
-from iebench.benchmark.shards.members import pixel_maps
+from iebench.benchmark.shards.geometry import stored_fields
+from iebench.benchmark.shards.members import LOGP, pixel_maps
 from iebench.tools.reports.gallery import charts, pictures
 
 _OBJECTS_SHOWN, _VIEWS_SHOWN, _REMARKS_SHOWN = 24, 3, 100
@@ -78,10 +79,17 @@ def _figure(reader: ShardReader, number: int) -> str:
     else:
         rows = [first + view for view in spread(int(index.object_views[number]), _VIEWS_SHOWN)]
         shown = [pictures.thumbnail(reader.image(row), f"view {index.view[row]}") for row in rows]
-        for member in pixel_maps(reader.manifest).values():
-            values = np.asarray(member.open(reader.read(first, member.suffix)), np.float64)
-            shown.append(pictures.thumbnail((255 * values / max(values.max(), 1e-9)).astype(np.uint8), member.name))
+    shown += _geometry(reader, first)
     caption = (
         f"<b>{escape(_class_name(reader, int(index.object_label[number])))}</b> {escape(index.name_of(number)[1])}"
     )
     return f'<figure class="object"><div>{"".join(shown)}</div><figcaption>{caption}</figcaption></figure>'
+
+
+def _geometry(reader: ShardReader, row: int) -> list[str]:
+    """The view's maps and its pose."""
+    maps = [member for member in pixel_maps(reader.manifest).values() if member != LOGP]
+    shown = [pictures.pixel_map(member, reader.read(row, member.suffix)) for member in maps]
+    if "box" in stored_fields(reader.manifest):
+        shown.append(pictures.pose(reader.image(row)[..., :3], json.loads(reader.read(row, "json"))))
+    return shown

@@ -1,15 +1,18 @@
-"""Thumbnails, heat maps and scan paths, embedded in the page."""
+"""Thumbnails, maps, poses and scan paths, embedded in the page."""
 
 import base64
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from iebench.benchmark.io.images import encode_image
+from iebench.benchmark.shards.members import DEPTH, NORMALS, PixelMap
 
 _SIDE = 160
 _FIXATIONS = 5
+_AXIS_LENGTH, _AXIS_COLOURS = 0.4, ("#f33", "#3e3", "#49f")
 
 
 def thumbnail(pixels: NDArray[np.uint8], description: str) -> str:
@@ -17,7 +20,44 @@ def thumbnail(pixels: NDArray[np.uint8], description: str) -> str:
     if max(image.size) > _SIDE:
         image = ImageOps.contain(image, (_SIDE, _SIDE))
     content = base64.b64encode(encode_image(np.asarray(image), "jpg")).decode()
-    return f'<img alt="{description}" src="data:image/jpeg;base64,{content}">'
+    return f'<img alt="{description}" title="{description}" src="data:image/jpeg;base64,{content}">'
+
+
+def pixel_map(member: PixelMap, content: bytes) -> str:
+    values = np.asarray(member.open(content), np.float64)
+    if member == DEPTH:
+        return thumbnail(_nearness(values), member.name)
+    white = 255 if member == NORMALS else max(values.max(), 1e-9)
+    return thumbnail((255 * values / white).astype(np.uint8), member.name)
+
+
+def _nearness(depth: NDArray[np.float64]) -> NDArray[np.uint8]:
+    """Red is the nearest in the picture and blue the farthest. Black has no depth."""
+    from matplotlib import colormaps
+
+    known, colours = depth > 0, np.zeros((*depth.shape, 3), np.uint8)
+    if known.any():
+        near = 1 / depth[known]
+        colours[known] = colormaps["turbo"](0.1 + 0.85 * (near - near.min()) / (np.ptp(near) or 1), bytes=True)[:, :3]
+    return colours
+
+
+def pose(pixels: NDArray[np.uint8], fields: dict[str, Any]) -> str:
+    """The box, and the object's x, y and z axes in red, green and blue."""
+    lens, rotation = (np.reshape(fields[name], (3, 3)) for name in ("cam_K", "cam_R_m2c"))
+    ends = (np.vstack([np.zeros(3), _AXIS_LENGTH * rotation.T]) + fields["cam_t_m2c"]) @ lens.T
+    x, y, width, height = map(int, fields["box"])
+    marks = f'<polyline points="{x},{y} {x + width},{y} {x + width},{y + height} {x},{y + height} {x},{y}"/>'
+    if (ends[:, 2] > 0).all():
+        centre, *tips = (f"{x / z + 0.5:.1f},{y / z + 0.5:.1f}" for x, y, z in ends)
+        for tip, colour in zip(tips, _AXIS_COLOURS, strict=True):
+            marks += f'<polyline points="{centre} {tip}" style="stroke: {colour}"/>'
+    return _marked(pixels, "pose", marks)
+
+
+def _marked(pixels: NDArray[np.uint8], description: str, marks: str) -> str:
+    overlay = f'<svg viewBox="0 0 {pixels.shape[1]} {pixels.shape[0]}">{marks}</svg>'
+    return f'<span class="scan">{thumbnail(pixels, description)}{overlay}</span>'
 
 
 def heat_map(pixels: NDArray[np.uint8]) -> str:
@@ -44,7 +84,4 @@ def scan_path(pixels: NDArray[np.uint8], seed: int) -> str:
         for number, (x, y) in enumerate(points, start=1)
     )
     line = " ".join(f"{x},{y}" for x, y in points)
-    return (
-        f'<span class="scan">{thumbnail(pixels[..., :3], "scan path")}'
-        f'<svg viewBox="0 0 {width} {height}"><polyline points="{line}"/>{marks}</svg></span>'
-    )
+    return _marked(pixels[..., :3], "scan path", f'<polyline points="{line}"/>{marks}')

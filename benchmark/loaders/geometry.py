@@ -1,0 +1,171 @@
+"""The members that are worked out while loading: the camera from the latents, and from it and the depth, the rest."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iebench.benchmark import poses
+from iebench.benchmark.camera import Camera, intrinsics
+from iebench.benchmark.errors import InputError, choose
+from iebench.benchmark.latents import FACTORS
+from iebench.benchmark.shards import Manifest
+from iebench.benchmark.shards.decoding import Size, nearest_pixels
+from iebench.benchmark.shards.geometry import CARD_DEPTH, DEPTH_STEPS, fitted_intrinsics, render_recipe, stored_fields
+from iebench.benchmark.shards.members import DEPTH, PixelMap, pixel_map, pixel_maps
+
+Array = NDArray[np.float64]
+
+CAMERA, COORDINATES, FLOW = DERIVED = ("camera", "coordinates", "flow")
+_ROUNDING = 0.51 / DEPTH_STEPS
+
+
+def choose_members(asked: str | Sequence[str], manifest: Manifest, views: int) -> tuple[list[PixelMap], list[str]]:
+    """The stored maps among them, and the derived members."""
+    names = dict.fromkeys([asked] if isinstance(asked, str) else asked)
+    derived = [name for name in names if choose("member", name, [*pixel_maps(), *DERIVED]) in DERIVED]
+    if CAMERA in derived and not _is_rendered(manifest):
+        raise InputError("This dataset has no camera, since its images are not renders. Leave that member out.")
+    if (needy := [name for name in derived if name != CAMERA]) and DEPTH.name not in pixel_maps(manifest):
+        raise InputError(f"This dataset has no depth to work out {needy[0]} from. Build one with {DEPTH.made_by}.")
+    if FLOW in derived and views < 2:
+        raise InputError("Flow leads from one view to the next. Give `views=2` or more.")
+    return [pixel_map(name, manifest) for name in names if name not in DERIVED], derived
+
+
+def _is_rendered(manifest: Manifest) -> bool:
+    return manifest.origin.engine is not None or (manifest.has_latents and manifest.origin.source != "folder")
+
+
+def sources_of(derived: Sequence[str], manifest: Manifest) -> list[str]:
+    """The stored members that these are worked out from."""
+    return [DEPTH.suffix, *["json"] * (CARD_DEPTH in stored_fields(manifest))] if set(derived) - {CAMERA} else []
+
+
+class _Placement(NamedTuple):
+    camera: Camera
+    pose: Array
+    """4 x 4, from the scaled mesh to the camera."""
+    mesh_to_camera: Array
+
+    @classmethod
+    def of(cls, latents: Array, names: Sequence[str]) -> "_Placement":
+        factors = dict(zip(names, latents.tolist(), strict=True))
+        camera, scale = Camera.of(factors), factors.get("scale", FACTORS["scale"].default)
+        pose = camera.world_to_camera @ poses.pose_matrix(latents)
+        return cls(camera, pose, pose * [scale, scale, scale, 1])
+
+
+class _Sight(NamedTuple):
+    """A view at its stored size."""
+
+    placement: _Placement
+    depth: NDArray[np.float32]
+    on_object: NDArray[np.bool_]
+    on_floor: NDArray[np.bool_]
+
+
+def derive(
+    wanted: Sequence[str], manifest: Manifest, latents: Array, size: Size, read: Callable[[int, str], bytes]
+) -> dict[str, NDArray[Any]]:
+    """Each array has a first axis of views, or of steps between them. `read` takes a view's place in the item."""
+    placements = [_Placement.of(row, manifest.latents) for row in latents]
+    found: list[dict[str, NDArray[Any]]] = [{} for _ in placements]
+    if sources_of(wanted, manifest):
+        sights = [_sight(manifest, placement, view, read) for view, placement in enumerate(placements)]
+    for view, entries in enumerate(found):
+        if CAMERA in wanted:
+            entries |= _camera(placements[view], size)
+        if COORDINATES in wanted:
+            entries |= _coordinates(sights[view], size)
+        if FLOW in wanted and view + 1 < len(found):
+            entries |= _flow(sights[view], sights[view + 1], size)
+    return {name: np.stack([entries[name] for entries in found if name in entries]) for name in found[0]}
+
+
+def _camera(placement: _Placement, size: Size) -> dict[str, NDArray[Any]]:
+    lens, pose = fitted_intrinsics(size), placement.pose[:3]
+    parts = {
+        CAMERA: lens @ placement.mesh_to_camera[:3],
+        "cam_K": lens,
+        "cam_R_m2c": pose[:, :3],
+        "cam_t_m2c": pose[:, 3],
+    }
+    return {name: values.astype(np.float32) for name, values in parts.items()}
+
+
+def _sight(manifest: Manifest, placement: _Placement, view: int, read: Callable[[int, str], bytes]) -> _Sight:
+    """The floor and the card are known by their depths, so no mask is needed, whose filtered edges would mislead."""
+    depth = DEPTH.load(read(view, DEPTH.suffix))
+    card = json.loads(read(view, "json"))[CARD_DEPTH] if CARD_DEPTH in stored_fields(manifest) else 0.0
+    # In a dataset that `add_saliency()` has shrunk, a pixel has the depth of some point within it.
+    lower = 0.0 if len(depth) == render_recipe(manifest)["size"] else 0.5
+    floor = placement.camera.floor_depths(len(depth), lower)[:, None]
+    is_solid, is_above = (depth > 0) & (np.abs(depth - card) > _ROUNDING), depth < floor - _ROUNDING
+    return _Sight(placement, depth, is_solid & is_above, is_solid & ~is_above)
+
+
+def _points(sight: _Sight, part: NDArray[np.bool_], size: Size) -> tuple[NDArray[np.intp], Array]:
+    """The pixels at `size` that show this part, counted along the rows, and their points (3, N) before the camera.
+
+    A point is that of the stored pixel's own centre, so it lies on the surface at any size.
+    """
+    rows, columns = nearest_pixels(part.shape, size)
+    pixels = np.flatnonzero(part if part.shape == size else part[rows][:, columns])
+    down, across = np.divmod(pixels, size[1])
+    y, x, lens = rows[down], columns[across], intrinsics(len(part))
+    z = sight.depth[y, x].astype(np.float64)
+    return pixels, np.stack([(x - lens[0, 2]) / lens[0, 0] * z, (y - lens[1, 2]) / lens[1, 1] * z, z])
+
+
+def _moved(matrix: Array, points: Array) -> Array:
+    # Not a matrix product, for which BLAS would wake its threads in every worker.
+    return np.einsum("ij,jn->in", matrix[:3, :3], points) + matrix[:3, 3:]
+
+
+def _coordinates(sight: _Sight, size: Size) -> dict[str, NDArray[Any]]:
+    pixels, points = _points(sight, sight.on_object, size)
+    values, valid = np.zeros((3, *size), np.float32), np.zeros(size, bool)
+    values.reshape(3, -1)[:, pixels] = _moved(np.linalg.inv(sight.placement.mesh_to_camera), points)
+    valid.reshape(-1)[pixels] = True
+    return {COORDINATES: values, f"{COORDINATES}_valid": valid}
+
+
+def _flow(first: _Sight, second: _Sight, size: Size) -> dict[str, NDArray[Any]]:
+    """The object moves with its pose and scale, and the floor only with the camera."""
+    flow, valid = np.zeros((2, *size), np.float32), np.zeros(size, bool)
+    lens, before, after = fitted_intrinsics(size), first.placement, second.placement
+    for is_object, part, undo, do in [
+        (True, first.on_object, before.mesh_to_camera, after.mesh_to_camera),
+        (False, first.on_floor, before.camera.world_to_camera, after.camera.world_to_camera),
+    ]:
+        pixels, start = _points(first, part, size)
+        end = _moved(do @ np.linalg.inv(undo), start)
+        in_front = end[2] > _ROUNDING
+        slopes = end[:2] / np.where(in_front, end[2], 1)
+        shift = lens[0, 0] * (slopes - start[:2] / start[2]) * in_front
+        in_frame = (np.abs(lens[0, 0] * slopes) <= lens[:2, 2:] + 0.5).all(axis=0)
+        for axis in range(2):
+            flow[axis].reshape(-1)[pixels] = shift[axis]
+        valid.reshape(-1)[pixels] = in_front & in_frame & _is_seen(second, slopes, end[2], is_object)
+    return {FLOW: flow, f"{FLOW}_valid": valid}
+
+
+def _is_seen(sight: _Sight, slopes: Array, z: Array, is_object: bool) -> NDArray[np.bool_]:
+    """Whether the view shows these points, to within half a pixel's width in depth."""
+    last, lens = len(sight.depth) - 1, intrinsics(len(sight.depth))
+    x, y = (lens[0, 0] * slopes + lens[0, 2]).clip(0, last)
+    nearest = (y + 0.5).astype(np.intp), (x + 0.5).astype(np.intp)
+    if not is_object:
+        return sight.on_floor[nearest]
+    # The nearest pixel tells at an edge, and the four around the point on a steep slope.
+    top, left = y.astype(np.intp), x.astype(np.intp)
+    between = sum(
+        sight.depth[np.minimum(row, last), np.minimum(column, last)] * (1 - abs(y - row)) * (1 - abs(x - column))
+        for row in (top, top + 1)
+        for column in (left, left + 1)
+    )
+    error = np.minimum(abs(sight.depth[nearest] - z), abs(between - z))
+    return sight.on_object[nearest] & (error <= 0.5 * z / lens[0, 0] + 2 * _ROUNDING)

@@ -1,0 +1,142 @@
+"""Which triangle each pixel's centre sees, in double precision.
+
+A screen point is (x, y, 1 / depth), with pixel centres on whole coordinates. A window is (left, top, step): its sample
+(row, column) lies at x = left + step * column and y = top + step * row.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from iebench.render.geometry.surfaces import Array, Rays, Surfaces, is_cut_out
+from iebench.render.jit import kernel, kernel_part
+
+NO_FACE = -1
+_COINCIDENT = 1 + 1e-6
+"""Of faces whose depths differ by less than this factor, the first drawn wins, as in the engines."""
+
+Point = tuple[float, float, float]
+
+
+class Projected(NamedTuple):
+    screen: Array
+    """(point, 3)."""
+    triangles: NDArray[np.int32]
+    """(triangle, 3) indices into `screen`."""
+    faces: NDArray[np.int32]
+    """The face of the mesh that each triangle is, or is a part of."""
+    bounds: tuple[float, float, float, float]
+    """The least and greatest x, and the least and greatest y."""
+
+
+def project(surfaces: Surfaces, projection: Array, near: float) -> Projected:
+    """The parts of the mesh beyond the depth `near`, of which there may be none. `projection` is 3 x 4."""
+    points, triangles, faces = surfaces.vertices, surfaces.corners, surfaces.faces
+    screen = np.empty((len(points), 3))
+    nearest, bounds = _to_screen(points, projection, screen)
+    if nearest < near:
+        points, source = _clipped(points[triangles], projection[2], near)
+        triangles, faces = np.arange(len(points), dtype=np.int32).reshape(-1, 3), faces[source]
+        screen = np.empty((len(points), 3))
+        _, bounds = _to_screen(points, projection, screen)
+    return Projected(screen, triangles, faces, bounds)
+
+
+def _clipped(corners: Array, depth: Array, near: float) -> tuple[Array, NDArray[np.intp]]:
+    """The corners of the remaining triangles, and the triangle that each comes from."""
+    clearance = corners @ depth[:3] + depth[3] - near
+    clear = (clearance > 0).sum(axis=1)
+    pieces, sources = [corners[clear == 3]], [np.flatnonzero(clear == 3)]
+    for count in (1, 2):
+        source = np.flatnonzero(clear == count)
+        alone = ((clearance[source] > 0) == (count == 1)).argmax(axis=1)
+        turned = source[:, None], (alone[:, None] + np.arange(3)) % 3
+        (a, b, c), (at_a, at_b, at_c) = corners[turned].swapaxes(0, 1), clearance[turned].T[..., None]
+        # Symmetric in its two ends, so that neighbours cut their edge at the very same point.
+        on_ab, on_ac = (b * at_a - a * at_b) / (at_a - at_b), (c * at_a - a * at_c) / (at_a - at_c)
+        for piece in [(a, on_ab, on_ac)] if count == 1 else [(on_ab, b, c), (on_ab, c, on_ac)]:
+            pieces.append(np.stack(piece, axis=1))
+            sources.append(source)
+    return np.concatenate(pieces).reshape(-1, 3), np.concatenate(sources)
+
+
+@kernel
+def _to_screen(points: Array, m: Array, screen: Array) -> tuple[float, tuple[float, float, float, float]]:
+    nearest, left, right, top, bottom = math.inf, math.inf, -math.inf, math.inf, -math.inf
+    for at in range(len(points)):
+        a, b, c = points[at, 0], points[at, 1], points[at, 2]
+        depth = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3]
+        inverse = 1 / depth
+        x = (m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]) * inverse
+        y = (m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]) * inverse
+        screen[at, 0], screen[at, 1], screen[at, 2] = x, y, inverse
+        nearest, left, right, top, bottom = (
+            min(nearest, depth),
+            min(left, x),
+            max(right, x),
+            min(top, y),
+            max(bottom, y),
+        )
+    return nearest, (left, right, top, bottom)
+
+
+@kernel_part
+def _corner(projected: Projected, triangle: int, corner: int, window: Point) -> Point:
+    at, per_step = np.uint32(projected.triangles[triangle, corner]), 1 / window[2]
+    screen = projected.screen
+    return (screen[at, 0] - window[0]) * per_step, (screen[at, 1] - window[1]) * per_step, screen[at, 2]
+
+
+@kernel_part
+def _first_sample(coordinate: float, count: int) -> int:
+    return int(np.ceil(min(max(coordinate, 0.0), float(count))))
+
+
+@kernel
+def draw(
+    projected: Projected, surfaces: Surfaces, rays: Rays, window: Point, nearness: Array, faces: NDArray[np.int32]
+) -> None:
+    """Fill in one over the depth, and the face. Triangles compute a shared edge alike, so they leave no gap."""
+    height, width = faces.shape
+    nearness[:], faces[:] = 0.0, NO_FACE
+    for triangle in range(len(projected.faces)):
+        top, middle = _corner(projected, triangle, 0, window), _corner(projected, triangle, 1, window)
+        bottom = _corner(projected, triangle, 2, window)
+        first_row = _first_sample(min(top[1], middle[1], bottom[1]), height)
+        end_row = _first_sample(max(top[1], middle[1], bottom[1]), height)
+        left = _first_sample(min(top[0], middle[0], bottom[0]), width)
+        right = _first_sample(max(top[0], middle[0], bottom[0]), width)
+        if (end_row - first_row) * (right - left) == 0:  # as for most triangles of a fine mesh
+            continue
+        if top[1] > middle[1]:
+            top, middle = middle, top
+        if middle[1] > bottom[1]:
+            middle, bottom = bottom, middle
+        if top[1] > middle[1]:
+            top, middle = middle, top
+        upper = middle[0] - top[0], middle[1] - top[1], middle[2] - top[2]
+        long = bottom[0] - top[0], bottom[1] - top[1], bottom[2] - top[2]
+        area = upper[0] * long[1] - long[0] * upper[1]
+        if not abs(area) > 1e-9:
+            continue
+        per_x, per_y = (
+            (upper[2] * long[1] - long[2] * upper[1]) / area,
+            (long[2] * upper[0] - upper[2] * long[0]) / area,
+        )
+        long_slope, upper_slope = long[0] / long[1], upper[0] / upper[1]
+        lower_slope = (bottom[0] - middle[0]) / (bottom[1] - middle[1])
+        face = projected.faces[triangle]
+        has_holes = surfaces.stencil_places[surfaces.face_materials[face], 1] > 0
+        for row in range(first_row, end_row):
+            one = top[0] + long_slope * (row - top[1])
+            start, slope = (top, upper_slope) if row < middle[1] else (middle, lower_slope)
+            other = start[0] + slope * (row - start[1])
+            at_zero, r = top[2] + per_y * (row - top[1]) - per_x * top[0], np.uint64(row)
+            for column in range(_first_sample(min(one, other), width), _first_sample(max(one, other), width)):
+                c, near = np.uint64(column), at_zero + per_x * column
+                if near > nearness[r, c] * _COINCIDENT:
+                    x, y = window[0] + window[2] * column, window[1] + window[2] * row
+                    if not (has_holes and is_cut_out(surfaces, rays, face, x, y)):
+                        nearness[r, c], faces[r, c] = near, face
