@@ -1,5 +1,6 @@
 """A picture and its map as a stored sample."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 from iebench.benchmark.io.images import encode_image
 from iebench.benchmark.shards import Sample
 from iebench.benchmark.shards.decoding import fit
+from iebench.benchmark.shards.geometry import fitted_fields
 from iebench.benchmark.shards.members import LOGP, PixelMap, member_of
 from iebench.benchmark.sources.pictures import Picture, PictureSource
 
@@ -40,7 +42,9 @@ class Storage:
             pixels = np.asarray(fit(Image.fromarray(pixels), logp.shape, Image.Resampling.LANCZOS))
             for suffix, content in picture.members.items():
                 if isinstance(member := member_of(suffix, source.origin), PixelMap):
-                    members[suffix] = member.encode(member.open(content, logp.shape))
+                    members |= member.store(np.asarray(member.open(content, logp.shape)))
+            if source.origin.engine:
+                members["json"] = json.dumps(fitted_fields(json.loads(members["json"]), logp.shape)).encode()
         # At least 1: some tools discard the colour of a pixel that is wholly transparent.
         alpha = np.maximum(np.rint(255 * np.exp(logp - logp.max())), 1).astype(np.uint8)
         members["png"] = encode_image(
