@@ -87,6 +87,35 @@ def bench_engines(
 
 
 @public
+def bench_geometry(
+    *,
+    shapenet: LocalPath | None = None,
+    meshes: LocalPath | None = None,
+    demo: bool = False,
+    limit: Count = 24,
+    views: Count = SCENE_VIEWS,
+    size: int = SCENE_SIDE,
+    rounds: Count = 3,
+    progress: bool | Stages = False,
+) -> Figures:
+    """Measure what mask, depth, normals and pose add to a render's time and size, from mesh files to shards.
+
+    Args:
+        shapenet: The models: ShapeNetCore v2, unpacked or zipped.
+        meshes: The models: a folder of mesh files.
+        demo: The models: procedural shapes.
+        views: The views of each object.
+        size: The side of an image in pixels.
+        rounds: Timed rounds, interleaved, after one to warm up.
+    """
+    from iebench.tools.bench.geometry import measure
+
+    source = mesh_source(shapenet, meshes, limit if demo else None, 0)
+    with open_bench(progress) as bench:
+        return measure(bench, source, limit, views, size, rounds)
+
+
+@public
 def bench_load(
     *,
     data: LocalPath | None = None,
@@ -205,5 +234,5 @@ def _names(given: str | Sequence[str] | None) -> list[str]:
 
 BENCHMARKS: dict[str, Callable[..., Figures]] = {
     function.__name__.removeprefix("bench_"): function
-    for function in (bench_render, bench_engines, bench_load, bench_saliency, bench_train, bench_eval)
+    for function in (bench_render, bench_engines, bench_geometry, bench_load, bench_saliency, bench_train, bench_eval)
 }
