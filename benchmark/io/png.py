@@ -1,4 +1,4 @@
-"""A quick PNG writer for maps that are mostly flat. Pillow tries every filter on every row, at several times the cost."""
+"""A quick PNG writer for maps that are mostly flat. Pillow tries every filter on every row, which is slow."""
 
 import struct
 import zlib

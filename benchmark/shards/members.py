@@ -88,7 +88,7 @@ LOGP = PixelMap(
 DEPTH = PixelMap(
     "depth.png",
     "image/png",
-    f"16-bit grey: {DEPTH_STEPS} z of the nearest surface at each pixel's centre; 0 where there is none or it is too far",
+    f"16-bit grey: {DEPTH_STEPS} z of the nearest surface at each pixel's centre; 0 if none or too far",
     "`render_dataset(outputs='depth')`",
     encode=encode_flat_png,
     resize=fit_unblended,

@@ -1,4 +1,4 @@
-"""A mesh as the kernels read it, and what a face is like where a ray meets it: its normal, and whether it has a hole."""
+"""A mesh as the kernels read it, and what a ray finds on a face: a normal, or a hole."""
 
 import math
 from typing import NamedTuple
