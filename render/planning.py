@@ -17,6 +17,7 @@ from iebench.benchmark.sources.plan import Plan, SourceObject, limit_objects
 from iebench.benchmark.splits import Split
 from iebench.render.backgrounds import Backgrounds, check_background
 from iebench.render.formats.reading import warm_up
+from iebench.render.geometry.outputs import compile_geometry
 from iebench.render.producer import RenderProducer, RenderSettings
 from iebench.render.sources import MeshSource
 from iebench.render.sources.splitting import split_objects
@@ -48,6 +49,8 @@ def plan_render(
     with closing(settings.make_engine()) as engine:
         engine_version = engine.start()
     warm_up()
+    if settings.outputs:
+        compile_geometry()
     poses: dict[str, Any]
     if isinstance(views, int):
         poses = {"preset": sampler.preset, "views": views, "ranges": sampler.bounds(), "sweep": sampler.sweep}
@@ -58,7 +61,8 @@ def plan_render(
         "command": "render",
         "source": source.describe(),
         **poses,
-        **vars(settings),
+        **{name: value for name, value in vars(settings).items() if name != "outputs"},
+        **({"outputs": list(settings.outputs)} if settings.outputs else {}),
         "engine_version": engine_version,
         "split": split_name,
         "objects": len(objects),

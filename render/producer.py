@@ -17,6 +17,7 @@ from iebench.benchmark.shards.members import MASK
 from iebench.benchmark.sources.plan import Failed, Input, Produced, Producer, SourceObject
 from iebench.render.backgrounds import Backgrounds
 from iebench.render.engines import Engine, Frame, engine_class
+from iebench.render.geometry.outputs import Outputs
 from iebench.render.mesh import Mesh, MeshError
 from iebench.render.renderer import make_engine, view_of
 from iebench.render.scene import View
@@ -24,7 +25,14 @@ from iebench.render.sources import MeshFolderSource, MeshSource
 
 _PIXELS_IN_A_TURN = 1 << 20
 # Mean bytes of an encoded picture: a fixed part, and a part for each pixel. They only size shards.
-_ENCODED_BYTES = {"jpg": (1000, 0.11), "png": (1000, 0.55), "mask": (150, 0.02)}
+_ENCODED_BYTES = {
+    "jpg": (1000, 0.11),
+    "png": (1000, 0.55),
+    "mask": (150, 0.02),
+    "depth": (500, 0.1),
+    "normals": (300, 0.1),
+    "pose": (500, 0),
+}
 
 
 @dataclass(frozen=True)
@@ -37,12 +45,14 @@ class RenderSettings:
     image_format: str = "jpg"
     masks: bool = False
     as_published: bool = False
+    outputs: tuple[str, ...] = ()
+    """Those besides the mask, from `choose_outputs`."""
 
     def make_engine(self) -> Engine:
         return make_engine(self.engine, self.size, self.masks, self.samples)
 
     def bytes_per_view(self) -> int:
-        pictures = [choose("image format", self.image_format, IMAGE_FORMATS), *["mask"] * self.masks]
+        pictures = [choose("image format", self.image_format, IMAGE_FORMATS), *["mask"] * self.masks, *self.outputs]
         return round(sum(_ENCODED_BYTES[name][0] + _ENCODED_BYTES[name][1] * self.size**2 for name in pictures))
 
 
@@ -87,6 +97,7 @@ class RenderProducer(Producer):
         except MeshError as error:
             return Failed(str(error))
         numbers, latents, names = given or self._drawn(obj)
+        outputs, geometry = Outputs(self.settings.outputs, mesh, self.settings.size, names), []
         # Draw, encode and label in turns: interleaved, each would push the others' code out of the CPU's caches.
         pictures, turn = [], max(1, _PIXELS_IN_A_TURN // self.settings.size**2)
         for start in range(0, obj.views, turn):
@@ -94,10 +105,11 @@ class RenderProducer(Producer):
             views = [self._view(obj, *each, names) for each in zip(numbers[some], latents[some], strict=True)]
             frames = [self._engine.render(view) for view in views]
             pictures += [self._encode(frame) for frame in frames]
+            geometry += [outputs.of(view, frame.card) for view, frame in zip(views, frames, strict=True)]
         mesh_id = _identify(mesh) if isinstance(self.source, MeshFolderSource) else None
         samples = [
-            make_sample(obj.synset, obj.model, int(view), obj.label, members, row, names, mesh_id)
-            for view, members, row in zip(numbers, pictures, latents, strict=True)
+            make_sample(obj.synset, obj.model, int(view), obj.label, members | maps, row, names, mesh_id, fields)
+            for view, members, (maps, fields), row in zip(numbers, pictures, geometry, latents, strict=True)
         ]
         return Produced(samples, mesh.notices, pulled_in)
 

@@ -1,6 +1,6 @@
 """Meshes to a dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -36,6 +36,7 @@ def render_dataset(
     limit: Limit | None = None,
     image_format: Literal["jpg", "png"] = "jpg",
     masks: bool = False,
+    outputs: str | Sequence[str] | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     fix: Mapping[str, float] | None = None,
     sweep: str | None = None,
@@ -74,6 +75,7 @@ def render_dataset(
         samples: Samples for each pixel. By default, the engine's own number.
         image_format: How images are stored.
         masks: Also store how much of each pixel the object covers.
+        outputs: What else to store of each view: any of mask, depth, normals and pose.
         ranges: The low and the high end for a factor, in place of the preset's. Angles are radians.
         fix: A value to hold a factor at.
         sweep: A factor to step evenly through its range, while the rest are held.
@@ -98,6 +100,7 @@ def render_dataset(
     from iebench.benchmark.published import SCENE_VIEWS
     from iebench.benchmark.splits import load_split
     from iebench.render.backgrounds import Backgrounds
+    from iebench.render.geometry.outputs import choose_outputs
     from iebench.render.planning import plan_render
     from iebench.render.producer import RenderSettings
 
@@ -107,7 +110,8 @@ def render_dataset(
         raise InputError("`latents=` gives every view exactly. Leave out `rotations=` and `trajectory=`.")
     stages = stages_for(progress)
     sampler = LatentSampler(preset, seed, ranges or {}, fix or {}, sweep, rotations, trajectory)
-    settings = RenderSettings(engine, size, samples, image_format, masks, as_published)
+    masks, geometry = choose_outputs(outputs or (), masks)
+    settings = RenderSettings(engine, size, samples, image_format, masks, as_published, geometry)
     execution = Execution(workers, executor, ray_address, slurm or {}, strict, timeout, allow_failures)
     reading = {
         "up": up and up.lower(),

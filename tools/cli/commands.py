@@ -36,5 +36,6 @@ EXAMPLES = {
     "doctor": "--device cuda:0",
     "bench render": "--demo --limit 20",
     "bench engines": "data/rendered-by-cycles --shapenet ShapeNetCore.v2",
+    "bench geometry": "--demo",
     "bench train": "--cases sie,byol",
 }
