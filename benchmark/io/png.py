@@ -20,7 +20,7 @@ def encode_flat_png(values: NDArray[Any]) -> bytes:
     filtered[:, 0], filtered[:, 1 : 1 + step] = _LESS_THE_LEFT_PIXEL, rows[:, :step]
     np.subtract(rows[:, step:], rows[:, :-step], out=filtered[:, 1 + step :])
     header = struct.pack(">IIBB3x", width, height, 8 * values.itemsize, _GREY if values.ndim == 2 else _RGB)
-    deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    deflate = zlib.compressobj(1, memLevel=6, strategy=zlib.Z_RLE)
     packed = deflate.compress(filtered.data) + deflate.flush()
     return _SIGNATURE + _chunk(b"IHDR" + header) + _chunk(b"IDAT" + packed) + _chunk(b"IEND")
 

@@ -1,12 +1,13 @@
 """What each pixel's centre sees: the card, else the nearer of the object and the floor, else the sky."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from iebench.benchmark.camera import NEAR, intrinsics
+from iebench.benchmark.camera import NEAR, Camera, intrinsics
 from iebench.benchmark.shards.geometry import DEPTH_STEPS, depth_levels, normal_levels
 from iebench.render import occluder
 from iebench.render.geometry.raster import NO_FACE, Projected, draw, project
@@ -38,10 +39,7 @@ class Surveyor:
 
     def survey(self, view: View, card: occluder.Card | None = None) -> Survey:
         size, pose = self._size, view.object_to_camera
-        floor = view.camera.floor_depths(size)
-        depth = np.repeat(depth_levels(floor), size).reshape(size, size)
-        one_row = np.tile(normal_levels(np.array([np.zeros(3), view.camera.axes[:, 2]])), size)
-        normals = one_row[np.isfinite(floor).astype(np.intp)].reshape(size, size, 3)
+        floor, depth, normals = (each.copy() for each in _empty_scene(view.camera, size))
         shown, silhouette = np.zeros((size, size), bool), 0.0
         if np.abs(pose).max() < _FARTHEST:
             rotation = np.ascontiguousarray(pose[:3, :3])
@@ -56,7 +54,7 @@ class Surveyor:
                     corner,
                     nearness,
                     faces,
-                    1 / floor,
+                    floor,
                     DEPTH_STEPS,
                     depth,
                     normals,
@@ -70,8 +68,7 @@ class Surveyor:
 
     def _rasterised(self, projected: Projected, rays: Rays) -> tuple[tuple[int, int], Array, NDArray[np.int32], float]:
         """A window that holds all that is in the frame: its corner, its samples, and the whole silhouette's area."""
-        size, bounds = self._size, np.ceil(projected.bounds).astype(np.int64)
-        left, right, top, bottom = bounds.tolist()
+        size, (left, right, top, bottom) = self._size, map(math.ceil, projected.bounds)
         step = math.ceil(math.sqrt((right - left) * (bottom - top)) / max(size, _WIDEST_EXACT))
         outside = 0
         if step > 1:
@@ -80,7 +77,7 @@ class Surveyor:
             covered = self._drawn(projected, rays, window, len(rows), len(columns))[1] != NO_FACE
             framed = ((rows >= 0) & (rows < size))[:, None] & (columns >= 0) & (columns < size)
             outside = step**2 * np.count_nonzero(covered & ~framed)
-            left, right, top, bottom = bounds.clip(0, size).tolist()
+            left, right, top, bottom = (min(max(edge, 0), size) for edge in (left, right, top, bottom))
         nearness, faces = self._drawn(projected, rays, (left, top, 1), bottom - top, right - left)
         return (left, top), nearness, faces, float(outside + np.count_nonzero(faces != NO_FACE))
 
@@ -90,6 +87,15 @@ class Surveyor:
         nearness, faces, (left, top, step) = np.empty((height, width)), np.empty((height, width), np.int32), window
         draw(projected, self._surfaces, rays, (float(left), float(top), float(step)), nearness, faces)
         return nearness, faces
+
+
+@lru_cache(maxsize=1)
+def _empty_scene(camera: Camera, size: int) -> tuple[Array, NDArray[np.uint16], NDArray[np.uint8]]:
+    """One over the floor's depth in each row, and the two maps as they are without an object."""
+    floor = camera.floor_depths(size)
+    sky_and_floor = np.tile(normal_levels(np.array([np.zeros(3), camera.axes[:, 2]])), size)
+    normals = sky_and_floor[np.isfinite(floor).astype(np.intp)].reshape(size, size, 3)
+    return 1 / floor, np.repeat(depth_levels(floor), size).reshape(size, size), normals
 
 
 @kernel

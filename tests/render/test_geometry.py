@@ -1,6 +1,7 @@
 """Depth, normals and pose against closed forms, and against Cycles' own passes."""
 
 import io
+import json
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -8,14 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from every_engine import needs_blender
+from every_engine import ENGINES, needs_blender
 from PIL import Image
 from ray_casting import Setting
 
-from iebench.benchmark.latents import LATENT_NAMES
+from iebench.benchmark.latents import LATENT_NAMES, LatentSampler
 from iebench.render.engines.cycles import CyclesEngine, process
 from iebench.render.geometry.outputs import Outputs
 from iebench.render.mesh import Material, Mesh
+from iebench.render.planning import plan_render
+from iebench.render.producer import RenderSettings
 from iebench.render.scene import View
 from iebench.render.sources import DemoSource
 
@@ -88,7 +91,7 @@ def test_a_box_has_its_closed_form(name):
         ("moved", SIZE, 0, 1e-9),
         ("in the floor", SIZE, 0, 1e-9),
         ("at the frame's edge", SIZE, 40, 1e-9),
-        ("around the camera", 40, 600, 0.01),
+        ("around the camera", 32, 700, 0.01),
     ],
 )
 def test_the_visible_fraction_is_of_the_whole_silhouette(name, size, margin, error):
@@ -143,7 +146,8 @@ def test_an_object_out_of_sight_leaves_the_floor(material, factors):
 def test_cycles_has_the_same_depth_and_normals(monkeypatch):
     monkeypatch.setenv("ENGINE_SCRIPT", str(process._SCRIPT))
     monkeypatch.setattr(process, "_SCRIPT", Path(__file__).with_name("blender_passes.py"))
-    source, holes = DemoSource(12), np.kron(np.random.default_rng(0).integers(0, 2, (6, 4)), np.full((8, 8), 255))
+    # With sharp edges, since Cycles decides by chance where a surface is partly opaque.
+    source, holes = DemoSource(12), np.kron(np.random.default_rng(0).integers(0, 2, (6, 4)), np.full((256, 256), 255))
     shapes = [source.load(obj) for obj in source.objects() if obj.synset in ("teapot", "chair")]
     opaque = [replace(mesh, materials=(Material(),) * len(mesh.materials)) for mesh in shapes]
     assert len(shapes) == 2
@@ -156,13 +160,26 @@ def test_cycles_has_the_same_depth_and_normals(monkeypatch):
                 z, n = (each.reshape(SIZE, SIZE, 4)[::-1, :, :3] for each in theirs)
                 depth, normals, fields = stored(mesh, VIEWS[name])
                 assert fields["visible_fraction"] > 0
-                depth_agrees = abs(depth - np.where(z < 13.107, z, 0)[..., 0]) < 1e-3 * np.maximum(depth, 1)
-                normals_agree = abs(normals - n @ Setting.of(VIEWS[name]).axes.T).max(-1) < 0.02
-                print(
-                    name,
-                    fields["box"],
-                    (~depth_agrees).sum(),
-                    (~normals_agree).sum(),
-                    np.median(abs(depth - z[..., 0])),
-                )
-                assert (~depth_agrees).sum() <= 8 and (~normals_agree).sum() <= 8, name
+                axes, rays = Setting.of(VIEWS[name]).axes, Setting.of(VIEWS[name]).rays(SIZE)
+                depth_differs = abs(depth - np.where(z < 13.107, z, 0)[..., 0]) > 1e-3 * np.maximum(depth, 1)
+                # At a grazing angle, Cycles bends the normal to keep reflections above the surface.
+                is_grazing = (normals @ axes * rays).sum(-1) > -0.25
+                normal_differs = abs(normals - n @ axes.T).max(-1) > np.where(is_grazing, 0.15, 0.02)
+                assert (depth_differs | normal_differs).sum() <= 8, name
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_every_engine_pictures_the_geometry_that_is_stored(engine):
+    samples = None if engine == "fast" else 2
+    settings = RenderSettings(engine, 48, samples, masks=True, outputs=("depth", "normals", "pose"))
+    sampler = LatentSampler(ranges={"camera_elevation": (0.3, 1.2), "occlusion": (0.2, 0.4)}, fixed={"scale": 1.5})
+    plan, producer = plan_render(DemoSource(1), settings, sampler, 2)
+    producer.start(0)
+    with closing(producer):
+        (made,) = producer.produce(plan.objects)
+    for sample in made.samples:
+        fields = json.loads(sample.members["json"])
+        mask, depth = (np.asarray(Image.open(io.BytesIO(sample.members[name]))) for name in ["mask.png", "depth.png"])
+        floor = Setting.of(fields).floor(Setting.of(fields).rays(48))
+        shown = (depth / 5000 > fields["card_depth"] + 1e-3) & (depth / 5000 < floor - 1e-3)
+        assert shown.sum() > 20 and (shown != (mask > 127)).sum() < 0.1 * shown.sum()

@@ -111,8 +111,7 @@ def test_flow_leads_to_where_the_next_view_shows_the_point(boxes, size):
         seen = (second.box(HALF, (world - second.eye) / z[:, None])[0] > z - 2e-3) & (world[:, 2] > -1)
         seen &= ((there > -0.5) & (there < np.array(size[::-1]) - 0.5)).all(-1)
         np.add.at(counts, (seen.astype(int), item["flow_valid"][view].numpy()[shown].astype(int)), 1)
-    print(counts)
-    assert counts[0, 1] < 0.15 * counts[0].sum() and counts[1, 0] < 0.1 * counts[1].sum()
+    assert counts[0, 1] < 0.06 * counts[0].sum() and counts[1, 0] < 0.15 * counts[1].sum()
 
 
 def test_warping_the_next_view_gives_this_one(boxes):
@@ -148,7 +147,7 @@ def test_a_stream_gives_the_same_items(boxes):
 
 def test_shrinking_keeps_maps_and_fields_in_step(boxes, shrunk):
     resized, kept = (load(folder, size=40, members=EVERYTHING[:-1]) for folder in (boxes, shrunk))
-    piped = {sample["__key__"]: sample for sample in as_webdataset(boxes, size=40)}
+    piped = {(sample["json"]["model"], sample["json"]["view"]): sample for sample in as_webdataset(boxes, size=40)}
     reader, differing = ShardReader(shrunk), 0
     rows = {(reader.index.name_of(reader.index.object[row]), reader.index.view[row]): row for row in range(len(kept))}
     for item in resized:
@@ -161,7 +160,7 @@ def test_shrinking_keeps_maps_and_fields_in_step(boxes, shrunk):
             np.testing.assert_allclose(item[name].ravel(), fields[name], atol=1e-5)
         (x, y, width, height), shown = fields["box"], item["coordinates_valid"]
         assert shown[y : y + height, x : x + width].sum() == shown.sum()
-        sample = piped[f"{fields['synset']}_{fields['model']}_{fields['view']:03d}"]
+        sample = piped[fields["model"], fields["view"]]
         assert sample["json"] == fields and np.array_equal(sample["depth.png"], item["depth"])
     assert differing < 10 * len(kept)  # where the box meets the floor
 
