@@ -1,6 +1,6 @@
 """Published trees and plain images to a dataset, and a dataset to the published tree."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,11 +10,13 @@ from iebench.benchmark.progress import Stages, stages_for
 from iebench.tools.arguments import Executor, Limit, LocalPath, Seconds, Whole, Workers, public
 from iebench.tools.inspection import summarise
 
+Names = str | Sequence[str] | None
+_COLUMN_ARGUMENTS = ("objects", "radians", "degrees", "categories", "quaternion_xyzw", "quaternion_wxyz", "ignore")
 _OWN_ARGUMENTS = {
     "3diebench": ("path", "split", "channel_order"),
     "stl10": ("path", "root", "image_format"),
     "cifar100": ("path", "image_format"),
-    "folder": ("path", "image_format", "class_folders"),
+    "folder": ("path", "image_format", "class_folders", "table", *_COLUMN_ARGUMENTS),
 }
 
 
@@ -29,6 +31,14 @@ def import_dataset(
     channel_order: Literal["rgb", "bgr"] | None = None,
     image_format: Literal["jpg", "png"] | None = None,
     class_folders: Literal["outer", "inner", "none"] | None = None,
+    table: LocalPath | None = None,
+    objects: Names = None,
+    radians: Names = None,
+    degrees: Names = None,
+    categories: Names = None,
+    quaternion_xyzw: Names = None,
+    quaternion_wxyz: Names = None,
+    ignore: Names = None,
     seed: Whole | None = None,
     limit: Limit | None = None,
     strict: bool = False,
@@ -54,6 +64,15 @@ def import_dataset(
         image_format: How plain images are stored. By default jpg if all of them are JPEG, or else png.
         class_folders: For folder: whether in animals/cat/ the class is the outer folder, the whole path to the inner
             one, or neither. It is needed only where the folders leave that open.
+        table: For folder: a CSV file with a row for each image. It has file_name, and any of object, label and split.
+            Every other numeric column is a factor. By default, a metadata.csv among the images.
+        objects: The table's columns that together tell an image's object, in place of the column object.
+        radians: The table's columns that are angles in radians.
+        degrees: The table's columns that are angles in degrees. They are stored in radians.
+        categories: The table's columns whose values are names, even where they look like numbers.
+        quaternion_xyzw: The table's four columns that are the object's rotation, with the scalar part last.
+        quaternion_wxyz: The same with the scalar part first.
+        ignore: The table's columns to leave out.
         seed: The seed of the objects' order. By default, that of an export, or else 0.
 
     Returns:
@@ -64,15 +83,18 @@ def import_dataset(
         >>> import_dataset("3diebench", tree, out="data/demo-again")["kind"]
         'scenes'
     """
+    given = dict(locals())
     from iebench.benchmark.builder import Execution, build
     from iebench.benchmark.builder.ownership import scratch_folder
     from iebench.benchmark.io.trees import FileTree
-    from iebench.benchmark.sources.importing import open_images, plan_images
+    from iebench.benchmark.sources.importing import open_images, plan_images, refuse_dataset
+    from iebench.benchmark.sources.listing import list_folder
     from iebench.benchmark.sources.published.importing import plan_import
+    from iebench.benchmark.sources.table import plan_folder
+    from iebench.benchmark.sources.table_cells import Meanings
 
-    given = {"path": path, "split": split, "channel_order": channel_order, "image_format": image_format, "root": root}
-    given["class_folders"] = class_folders
-    if stray := [name for name, value in given.items() if value and name not in _OWN_ARGUMENTS[source]]:
+    others = {name for names in _OWN_ARGUMENTS.values() for name in names} - set(_OWN_ARGUMENTS[source])
+    if stray := [name for name, value in given.items() if value and name in others]:
         raise InputError(f"`{stray[0]}=` has no effect on the source {source}. Leave it out.")
     place, stages = input_path(source, path, root), stages_for(progress)
     execution = Execution(workers, executor, ray_address, slurm or {}, strict, timeout, allow_failures)
@@ -81,11 +103,19 @@ def import_dataset(
             if source == "3diebench" and place:
                 tree, named = FileTree(place, scratch / "files"), str(split) if split else None
                 work: Any = plan_import(tree, named, channel_order, limit, seed, report)
+            elif source == "folder" and place:
+                refuse_dataset(place)
+                meanings = Meanings(**{name: _names(given[name]) for name in _COLUMN_ARGUMENTS})
+                listing = list_folder(place, scratch / "images", report)
+                work = plan_folder(listing, table, meanings, class_folders, image_format, limit, seed or 0)
             else:
-                images = open_images(source, place, scratch, report, class_folders)
-                work = plan_images(images, image_format, limit, seed or 0)
+                work = plan_images(open_images(source, place, scratch, report), image_format, limit, seed or 0)
         with stages("Importing", "images") as report:
             return summarise(out, build(work[0], work[1], out, execution, report))
+
+
+def _names(given: Names) -> list[str]:
+    return [name.strip() for name in (given.split(",") if isinstance(given, str) else given or []) if name.strip()]
 
 
 def input_path(source: str, path: Path | None, root: Path | None) -> Path | None:

@@ -21,20 +21,27 @@ def read_table(
     optional: Sequence[str] = (),
     synonyms: Mapping[str, Sequence[str]] = {},
     needs_optional: bool = False,
+    others: bool = False,
+    content: bytes | None = None,
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield each row's line number and its cells under `columns`, then under those of `optional` that it has.
 
     The first of a column's `synonyms` that the header has stands in for it. `needs_optional` asks for one at least.
+    With `others`, every further column follows, under its name as written. `content` stands in for the file's.
     """
     try:
-        with open(path, encoding="utf-8-sig", newline="") as file:
+        with open(path, "rb") if content is None else io.BytesIO(content) as stored:
+            file = io.TextIOWrapper(stored, encoding="utf-8-sig", newline="")
             lines = iter(lambda: file.readline(_MAX_LINE), "")
-            header_line, delimiter, header = _find_header(
+            header_line, delimiter, header, written = _find_header(
                 path, lines, columns, optional if needs_optional else (), synonyms
             )
             positions = {column: header.index(column) for column in [*columns, *optional] if column in header}
-            if twice := [column for column in positions if header.count(column) > 1]:
+            if twice := [column for column in (header if others else positions) if column and header.count(column) > 1]:
                 raise InputError(f"{path} has two columns named {twice[0]}. Remove one.")
+            rest = [place for place in range(len(header)) if others and place not in positions.values()]
+            positions |= {written[place]: place for place in rest if written[place]}
+            unnamed = [place for place in rest if not written[place]]
             reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
             for raw in reader:
                 line, cells = header_line + reader.line_num, [cell.strip() for cell in raw]
@@ -45,6 +52,9 @@ def read_table(
                         f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
                         "Mend or remove that line; quote any cell that holds the separator."
                     )
+                # Unnamed, the first column is the row numbers that pandas and R add.
+                if filled := [place for place in unnamed if place and any(cells[place : place + 1])]:
+                    raise InputError(f"{path}, line {line}: column {filled[0] + 1} has no name. Name or remove it.")
                 yield line, {column: cells[position] for column, position in positions.items()}
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
@@ -62,23 +72,28 @@ def _find_header(
     columns: Sequence[str],
     any_of: Sequence[str],
     synonyms: Mapping[str, Sequence[str]],
-) -> tuple[int, str, list[str]]:
-    """The first line that, under some delimiter, names every column."""
+) -> tuple[int, str, list[str], list[str]]:
+    """The first line that, under some delimiter, names every column: its number, that delimiter, keys and names."""
     either = [" or ".join(any_of)] if any_of else []
     missing = [*columns, *either]
     for number, line in enumerate(itertools.islice(lines, _MAX_TITLE_LINES), start=1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+            header = list(map(column_key, cells))
             for column, others in synonyms.items():
                 used = next((name for name in (column, *others) if name in header), column)
                 header = [column if name == used else name for name in header]
             lacking = [column for column in columns if column not in header] + either * set(any_of).isdisjoint(header)
             if not (missing := min(missing, lacking, key=len)):
-                return number, delimiter, header
+                return number, delimiter, header, [cell.strip() for cell in cells]
     raise InputError(
         f"{path} has no column {', '.join(missing)}. Its header must name: {', '.join([*columns, *either])}."
     )
+
+
+def column_key(name: str) -> str:
+    """The same for the spellings of one column's name."""
+    return re.sub(r"\W+", "_", name.lower()).strip("_")
 
 
 def parse_number(text: str) -> float:

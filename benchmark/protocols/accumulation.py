@@ -1,12 +1,14 @@
 """Writing results to a folder that may hold some: one run's tasks add up, and another run's are kept."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.files import file_digest, write_atomically
 from iebench.benchmark.io.locks import exclusive
+from iebench.benchmark.protocols.curves import AGAINST, BY_FACTOR, Curves, curves_as_csv, read_curves
 from iebench.benchmark.protocols.outcomes import OUTCOMES, Outcomes, read_outcomes
 from iebench.benchmark.protocols.pictures import PICTURES
 from iebench.benchmark.protocols.results import RESULTS, Results
@@ -14,17 +16,21 @@ from iebench.benchmark.protocols.results import RESULTS, Results
 logger = logging.getLogger(__name__)
 
 EARLIER = "earlier"
+_Table = TypeVar("_Table")
 _BY_NAME = ("metrics", "intervals", "constant", "definitions", "details", "sets", "skipped")
 
 
-def add_results(results: Results, outcomes: Outcomes, files: Mapping[str, bytes], folder: Path) -> Results:
+def add_results(
+    results: Results, outcomes: Outcomes, curves: Curves, files: Mapping[str, bytes], folder: Path
+) -> Results:
     """What `folder`'s results.json then holds."""
-    names = [*PICTURES, OUTCOMES, RESULTS]
+    names = [*PICTURES, BY_FACTOR, OUTCOMES, RESULTS]
     with exclusive(folder / ".results.lock"):
         stored = [folder / RESULTS, *sorted(folder.glob(f"{EARLIER}/*/{RESULTS}"))]
         own = next(filter(None, (_of_same_run(path, results) for path in stored)), None)
-        if earlier := own and _outcomes_of(own):
+        if earlier := own and _stored(read_outcomes, own):
             outcomes = Outcomes({**earlier.rows, **outcomes.rows})
+        curves = {**(_stored(read_curves, own) or {} if own else {}), **curves}
         home = own.path.parent if own and own.path else None
         if home != folder and (folder / RESULTS).exists():
             kept = folder / EARLIER / file_digest(folder / RESULTS)[:12]
@@ -35,6 +41,8 @@ def add_results(results: Results, outcomes: Outcomes, files: Mapping[str, bytes]
         for name, content in {**files, OUTCOMES: outcomes.as_csv().encode()}.items():
             write_atomically(folder / name, content)
         results = _joined(own, results) if own else results
+        if curves:
+            write_atomically(folder / BY_FACTOR, curves_as_csv(curves, results))
         results.write(folder)
     return results
 
@@ -49,9 +57,9 @@ def _of_same_run(path: Path, results: Results) -> Results | None:
     return earlier if same_run and same_data and earlier.shares_sets(results) else None
 
 
-def _outcomes_of(results: Results) -> Outcomes | None:
+def _stored(read: Callable[[Results], _Table], results: Results) -> _Table | None:
     try:
-        return read_outcomes(results)
+        return read(results)
     except InputError as error:  # the new scores must not be lost for it
         logger.warning("%s", error)
         return None
@@ -59,7 +67,7 @@ def _outcomes_of(results: Results) -> Outcomes | None:
 
 def _move(names: Sequence[str], source: Path, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
-    for name in names:
+    for name in [*names, *(path.name for path in source.glob(AGAINST.format("*")))]:
         if (source / name).exists():
             (source / name).replace(target / name)
     if not any(source.iterdir()):

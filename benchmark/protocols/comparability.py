@@ -24,9 +24,11 @@ from iebench.benchmark.sources.stl10 import OFFICIAL_MD5
 _AUTHORS_MAPS = "maps"
 
 
-def nearest_benchmark(evaluation: Evaluation) -> str:
-    """The published table that this run most resembles."""
+def nearest_benchmark(evaluation: Evaluation) -> str | None:
+    """The published table that this run most resembles. A table's factors resemble none, whatever their names."""
     manifest = evaluation.train.reader.manifest
+    if manifest.columns is not None:
+        return None
     if evaluation.sees_patches:
         return "STL-10-saccades"
     return _scene_benchmark(manifest) if manifest.has_latents else _image_set(manifest).title
@@ -47,7 +49,9 @@ def differences(evaluation: Evaluation) -> list[str]:
     found += ["a part of the train split is scored"] if subset.tuning else data_differences(*evaluation.whole)
     if evaluation.seen.by_either.any() and not evaluation.keeps_seen:
         found.append("objects that occur in training are left out")
-    if nearest_benchmark(evaluation).startswith("3D"):
+    if (nearest := nearest_benchmark(evaluation)) is None:
+        return found
+    if nearest.startswith("3D"):
         if evaluation.stored_side == SCENE_SIDE and evaluation.side not in (SCENE_SIDE, 128):
             found.append(f"the encoder sees {evaluation.side} pixels, not 256 (SIE, EquiCaps) or 128 (seq-JEPA)")
         return found
@@ -67,6 +71,8 @@ def differences(evaluation: Evaluation) -> list[str]:
 def data_differences(train: Selection, test: Selection) -> list[str]:
     """Nothing, for the published split of the published data."""
     found, manifest = [], train.reader.manifest
+    if manifest.columns is not None:
+        return ["the data is of a user's table, and no benchmark's"]
     if test.reader.manifest.fingerprint != manifest.fingerprint:
         found.append("the probes are scored on another dataset than they were fitted on")
     if train.stored_side != (side := SCENE_SIDE if manifest.has_latents else _image_set(manifest).side):

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from iebench.benchmark.actions import Action
+from iebench.benchmark.columns import Columns
 from iebench.benchmark.loaders.augmentations import AugmentationPolicy
 from iebench.benchmark.protocols import drawn_views
-from iebench.benchmark.protocols.encoder import SaccadePolicy, action_of, offers, preprocessing_of
+from iebench.benchmark.protocols.encoder import SaccadePolicy, action_of, actions_between, offers, preprocessing_of
 from iebench.benchmark.protocols.extraction import Draws, Extractor
 from iebench.benchmark.protocols.observations import AugmentedViews, Glimpses, Observations
 from iebench.benchmark.protocols.probes import Probes, TrainedProbes
@@ -64,6 +66,18 @@ class Evaluation:
     @property
     def encoder(self) -> nn.Module:
         return self.extractor.encoder
+
+    @property
+    def columns(self) -> Columns:
+        return self.train.reader.manifest.columns
+
+    @property
+    def action(self) -> Action:
+        return action_of(self.encoder, self.columns)
+
+    def actions_between(self, first: np.ndarray, second: np.ndarray, data: Observations) -> torch.Tensor:
+        """What the encoder is told, from the factors of some of `data`."""
+        return actions_between(self.encoder, first, second, data.names, self.columns)
 
     @property
     def device(self) -> torch.device:
@@ -138,11 +152,7 @@ class Evaluation:
         """Observations of the kind that the encoder's actions describe, from which `length` can be drawn."""
         if self.sees_patches:
             return self.glimpses(length)
-        return (
-            self.views()
-            if self.has_views and action_of(self.encoder).mode != "augmentations"
-            else self.augmented(length)
-        )
+        return self.views() if self.has_views and self.action.mode != "augmentations" else self.augmented(length)
 
     def glimpses(self, length: int | None = None) -> tuple[Glimpses, Glimpses]:
         """Fixations are drawn as in pre-training, `length` + 1 at a time; the last one is not encoded."""

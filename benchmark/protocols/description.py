@@ -11,7 +11,7 @@ from typing import Any
 from iebench.benchmark.protocols import comparability
 from iebench.benchmark.protocols.anonymity import last_name, without_folders
 from iebench.benchmark.protocols.context import Evaluation
-from iebench.benchmark.protocols.encoder import action_of, offers, preprocessing_of, provenance_of
+from iebench.benchmark.protocols.encoder import offers, preprocessing_of, provenance_of
 from iebench.benchmark.protocols.extraction import Extractor
 from iebench.benchmark.protocols.lineage import lineage_of
 from iebench.benchmark.protocols.metrics import metric_named
@@ -90,7 +90,7 @@ def _describe_encoder(extractor: Extractor, evaluation: Evaluation | None) -> di
             "mean": [float(value) for value in preprocessing.mean],
             "std": [float(value) for value in preprocessing.std],
         },
-        "action": action_of(encoder).name if aggregates or offers(encoder, "transform") else None,
+        "action": str(getattr(encoder, "action", "rotation")) if aggregates or offers(encoder, "transform") else None,
         "observations": getattr(encoder, "observations", None) if aggregates else None,
         "device": str(extractor.device),
     }
@@ -114,7 +114,7 @@ def _describe_split(whole: Selection, used: Selection) -> dict[str, Any]:
         "kind": manifest.kind,
         "fingerprint": manifest.fingerprint,
         "recipe": manifest.recipe,
-        "origin": asdict(manifest.origin),
+        "origin": {key: value for key, value in asdict(manifest.origin).items() if key != "columns"},
         "failures": len(manifest.failures),
         "split": whole.split,
         "objects": len(whole.objects),

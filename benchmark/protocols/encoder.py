@@ -10,6 +10,8 @@ optional attribute or method, looked up by name, so there is no base class:
     Where the weights come from; copied into the results.
 `action: str`
     What `transform` and `aggregate` are told about a change of view: see `benchmark.actions`. Default: "rotation".
+`action_columns: Columns`
+    The table's columns that `action` names, or None for rendered factors. Default: those of the fitted dataset.
 `actions_between(first, second) -> Tensor`
     Replaces the named scene action by any function of two float64 latent tensors (..., 10), such as a pose matrix.
 `aggregate(features (B, M, D), actions (B, M - 1, A)) -> (B, D')`, `observations: int`
@@ -43,6 +45,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from iebench.benchmark.actions import Action
+from iebench.benchmark.columns import Columns
 from iebench.benchmark.errors import InputError, choose
 from iebench.benchmark.loaders.saccades import SaccadePolicy
 from iebench.benchmark.poses import Array
@@ -244,13 +247,16 @@ def provenance_of(encoder: nn.Module) -> Provenance:
     return declared if isinstance(declared, Provenance) else Provenance(method=type(encoder).__name__)
 
 
-def action_of(encoder: nn.Module) -> Action:
-    return Action(getattr(encoder, "action", "rotation"))
+def action_of(encoder: nn.Module, columns: Columns = None) -> Action:
+    """`columns` are those of the data at hand, which count unless the encoder knows those of its training data."""
+    return Action(getattr(encoder, "action", "rotation"), getattr(encoder, "action_columns", columns))
 
 
-def actions_between(encoder: nn.Module, first: Array, second: Array, names: Sequence[str]) -> Tensor:
+def actions_between(
+    encoder: nn.Module, first: Array, second: Array, names: Sequence[str], columns: Columns = None
+) -> Tensor:
     """Float32 actions from the factors of two observations: latents called `names`, or parameters, or positions."""
-    action, first, second = action_of(encoder), np.array(first, np.float64), np.array(second, np.float64)
+    action, first, second = action_of(encoder, columns), np.array(first, np.float64), np.array(second, np.float64)
     if action.mode == "poses" and offers(encoder, "actions_between"):
         return getattr(encoder, "actions_between")(torch.from_numpy(first), torch.from_numpy(second)).float()  # noqa: B009
     return torch.from_numpy(action.between(first, second, names)).float()

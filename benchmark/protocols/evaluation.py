@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from iebench.benchmark.columns import Columns
 from iebench.benchmark.devices import find_devices
 from iebench.benchmark.errors import InputError, choose, require_extra
 from iebench.benchmark.progress import Stages, stages_for
 from iebench.benchmark.protocols import comparability
 from iebench.benchmark.protocols.accumulation import add_results
+from iebench.benchmark.protocols.by_factor import curves_of
 from iebench.benchmark.protocols.context import Evaluation
 from iebench.benchmark.protocols.description import describe
 from iebench.benchmark.protocols.extraction import Extractor, usual_batch_size
@@ -28,12 +31,11 @@ from iebench.benchmark.protocols.seen import is_inherent, seen_objects
 from iebench.benchmark.protocols.selection import open_dataset
 from iebench.benchmark.protocols.settings import Protocol, protocol_named
 from iebench.benchmark.protocols.subset import Subset
-from iebench.benchmark.protocols.tasks import Task, equivariance, known_tasks, plan
+from iebench.benchmark.protocols.tasks import ELSEWHERE, Task, equivariance, known_tasks, plan, task_key
 from iebench.benchmark.protocols.tasks.transfer import LabelledImages
 from iebench.benchmark.protocols.tasks.transfer import transfer as plan_transfer
 from iebench.benchmark.shards.location import DatasetPath, Location
 
-_ELSEWHERE = ("transfer", "detection")
 _SPELLINGS = {"color": "colour", "top-1": "top1", "k-nn": "knn", "position": "saccade", "mrr": "equivariance"}
 
 
@@ -71,7 +73,7 @@ def evaluate(
         tuning: Score a held-out fifth of `train`, to choose settings on. `val` and `test` are not read.
         transfer: For each name, the (image, label) pairs to fit a linear probe on and those to score it on.
         detection: A folder in COCO format, or a dataset rendered with masks.
-        out: The folder for `results.json`, `outcomes.csv` and pictures. By default, nothing is written. The same
+        out: The folder for `results.json`, its tables and pictures. By default, nothing is written. The same
             run's earlier scores there are added to, and another run's are moved to `out/earlier`.
         cache: Where features are kept. By default `out/cache`, or a temporary folder.
         name: What reports call this run. Other weights of one name, trained alike, are averaged as seeds.
@@ -92,14 +94,17 @@ def evaluate(
     """
     if not isinstance(encoder, nn.Module):
         raise InputError(f"The encoder must be a torch.nn.Module, not a {type(encoder).__name__}.")
-    started, settings, named = time.monotonic(), protocol_named(protocol), task_names(tasks)
+    started, settings = time.monotonic(), protocol_named(protocol)
+    reader = open_dataset(dataset) if needs_dataset(tasks) and dataset is not None else None
+    columns = reader.manifest.columns if reader else None
+    named = task_names(tasks, columns)
     if (classes is not None or label_fraction is not None or tuning) and (
-        transfer or detection or {*(named or [])} & {*_ELSEWHERE}
+        transfer or detection or {*(named or [])} & {*ELSEWHERE}
     ):
         raise InputError(
             "`classes=`, `label_fraction=` and `tuning=True` do not apply to transfer or detection. Score those apart."
         )
-    place, known = find_devices(device)[0], known_tasks()
+    place, known = find_devices(device)[0], known_tasks(columns)
     with ExitStack() as stack:
         if cache is None:
             temporary = partial(tempfile.TemporaryDirectory, prefix="iebench-", ignore_cleanup_errors=True)
@@ -108,9 +113,8 @@ def evaluate(
         scorers: dict[str, Callable[[], Outcome]] = {}
         evaluation, skipped = None, dict[str, str]()
         if needs_dataset(named):
-            if dataset is None:
+            if reader is None:
                 raise InputError("These tasks need a dataset. Give the folder of one that iebench built.")
-            reader = open_dataset(dataset)
             subset = Subset.asked(reader, classes, label_fraction, tuning)
             splits = subset.splits(reader, None if test_data is None else open_dataset(test_data))
             # Pre-training on `train` has seen every tuning object.
@@ -134,7 +138,9 @@ def evaluate(
     if out is None:
         return results
     files = {file: content for outcome in outcomes.values() for file, content in outcome.files.items()}
-    return add_results(results, _tabulated(outcomes.values(), evaluation), files, Path(out))
+    scores = {metric: score for outcome in outcomes.values() for metric, score in outcome.scores.items()}
+    curves = curves_of(scores, evaluation) if evaluation else {}
+    return add_results(results, _tabulated(outcomes.values(), evaluation), curves, files, Path(out))
 
 
 def _tabulated(outcomes: Iterable[Outcome], evaluation: Evaluation | None) -> Outcomes:
@@ -153,21 +159,29 @@ def _score(task: Task, evaluation: Evaluation) -> Outcome:
         for metric, score in task.score(unseen).scores.items():
             stem, at, length = metric.partition("@")
             if "_train" not in stem:
-                outcome.scores[f"{stem}_unseen{at}{length}"] = score
+                outcome.scores[f"{stem}_unseen{at}{length}"] = replace(
+                    score, terms=score.terms and score.terms._replace(views=None)
+                )
     return outcome
 
 
-def task_names(tasks: str | Sequence[str] | None) -> list[str] | None:
+def _words(tasks: str | Sequence[str]) -> list[str]:
+    return [word for word in map(task_key, tasks.split(",") if isinstance(tasks, str) else tasks) if word] or [""]
+
+
+def task_names(tasks: str | Sequence[str] | None, columns: Columns = None) -> list[str] | None:
     """Checked names. A metric's name, such as `rotation_r2`, stands for its task."""
     if tasks is None:
         return None
-    words = [word.strip().lower().replace("_", "-") for word in (tasks.split(",") if isinstance(tasks, str) else tasks)]
-    names = [_SPELLINGS.get(word, word) for word in (word.removesuffix("-r2") for word in words if word)]
-    return list(dict.fromkeys(choose("task", name, [*known_tasks(), *_ELSEWHERE, "all"]) for name in names or [""]))
+    known, names = [*known_tasks(columns), *ELSEWHERE, "all"], []
+    for word in _words(tasks):
+        stem = word if word in known else word.removesuffix("-r2")
+        names.append(choose("task", stem if stem in known else _SPELLINGS.get(stem, stem), known))
+    return list(dict.fromkeys(names))
 
 
-def needs_dataset(named: Sequence[str] | None) -> bool:
-    return named is None or not set(named) <= set(_ELSEWHERE)
+def needs_dataset(tasks: str | Sequence[str] | None) -> bool:
+    return tasks is None or not set(_words(tasks)) <= set(ELSEWHERE)
 
 
 def _transfer_scorers(

@@ -20,6 +20,7 @@ class Observations:
     labels: Integers  # by object; -1 where there is none
     numbers: Integers = field(kw_only=True)  # by object: its number in its dataset, which scores are grouped by
     names: Sequence[str] = field(default=LATENT_NAMES, kw_only=True)  # of the factors, if they are latents
+    has_rotation: bool = field(default=True, kw_only=True)  # whether those latents hold one
 
     @property
     def counts(self) -> Integers:

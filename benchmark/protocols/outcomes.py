@@ -108,7 +108,11 @@ def read_outcomes(results: Results) -> Outcomes | None:
 
 
 def _part(metric: str, rows: list[Row]) -> Part:
-    weights, totals = by_object(rows)[1].T
+    return part_of(metric, *by_object(rows)[1].T)
+
+
+def part_of(metric: str, weights: Array, totals: Array) -> Part:
+    """From the sums of each object."""
     value, top = float(totals.sum() / max(weights.sum(), 1e-300)), metric_named(metric).top
     if np.count_nonzero(weights) < 2:
         return Part(value, None, len(weights))

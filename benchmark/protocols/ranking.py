@@ -66,12 +66,13 @@ class Ranking:
         own, objects = self.own, self.own.numbers_of(self.rows)
         views = own.counts[own.objects_of(self.rows)] - self.others_only
         harmonic = np.cumsum(1 / np.arange(1, views.max() + 1))
-        turns = poses.relative_quaternion(own.factors[self.sources_of(self.rows)], own.factors[self.rows])
-        mrr = mean_score(1 / self.ranks, objects).by_rotation(turns)
+        mrr = mean_score(1 / self.ranks, objects).at(self.rows)
+        if own.has_rotation:
+            mrr = mrr.by_rotation(poses.relative_quaternion(*own.factors[[self.sources_of(self.rows), self.rows]]))
         found = {"mrr": replace(mrr, constant=float(np.mean(harmonic[views - 1] / views)))}
         for k in _HITS_AT:
             chance = float(np.minimum(k / views, 1).mean())
-            found[f"h_at_{k}"] = replace(mean_score(self.ranks <= k, objects), constant=chance)
+            found[f"h_at_{k}"] = replace(mean_score(self.ranks <= k, objects).at(self.rows), constant=chance)
         return found
 
     def retrieval_error(self, galleries: Sequence[Observations], device: torch.device) -> Score:
@@ -82,7 +83,7 @@ class Ranking:
         wanted, anywhere = poses.quaternion(self.own.factors[self.searched]), poses.quaternion(self.own.factors)
         errors = 1 - (wanted * poses.quaternion(latents[winner, np.arange(len(wanted))])).sum(axis=1) ** 2
         chance = 1 - np.sum((wanted.T @ wanted / len(wanted)) * (anywhere.T @ anywhere / len(anywhere)))
-        return replace(mean_score(errors, self.own.numbers_of(self.searched)), constant=float(chance))
+        return replace(mean_score(errors, self.own.numbers_of(self.searched)).at(self.searched), constant=float(chance))
 
     def picture(self, image: Callable[[int], NDArray[np.uint8]], device: torch.device, seed: int) -> bytes:
         """A seeded choice of queries, from different objects, and the views of `own` that are nearest to each."""

@@ -27,6 +27,8 @@ class Terms(NamedTuple):
     totals: Array
     turns: Array | None = None
     """The size of each sample's rotation in degrees, where the score is also wanted by that."""
+    views: Integers | None = None
+    """Each sample's position among the scored views, where it has one. For a pair, that of the second."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Score:
         """The same, knowing each sample's rotation."""
         turns = angular_errors(quaternions, np.array([0.0, 0.0, 0.0, 1.0]))
         return replace(self, terms=self.terms and self.terms._replace(turns=turns))
+
+    def at(self, views: Integers) -> "Score":
+        """The same, knowing each sample's view. A pooled R² has a term for each dimension of a sample."""
+        terms = self.terms and self.terms._replace(views=np.repeat(views, len(self.terms.objects) // len(views)))
+        return replace(self, terms=terms)
 
 
 def sums_by_object(terms: NDArray, objects: Integers) -> Array:

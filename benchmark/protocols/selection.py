@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from iebench.benchmark.columns import has_rotation, scene_names, scene_values
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.loaders.indexed import IndexedDataset
 from iebench.benchmark.protocols.observations import Observations
@@ -67,8 +68,13 @@ class Selection:
 
     def observed(self, features: Any) -> Observations:
         """With a row of `features` for each view."""
-        names = self.reader.manifest.latents
-        return Observations(features, self.latents, self.starts, self.labels, numbers=self.objects, names=names)
+        manifest = self.reader.manifest
+        return Observations(
+            *(features, scene_values(self.latents, manifest.columns), self.starts, self.labels),
+            numbers=self.objects,
+            names=scene_names(manifest.latents, manifest.columns),
+            has_rotation=has_rotation(manifest.columns),
+        )
 
     def name_of(self, number: int) -> tuple[str, str]:
         """The name and the class of the dataset's object `number`."""
@@ -85,7 +91,7 @@ class Selection:
         return self.subset(images // views, views, seed)
 
     def subset(self, objects: int, views: int, seed: int) -> "Selection":
-        """A seeded choice of objects, with evenly spaced views that start at the first."""
+        """A seeded choice of objects, with views from equal runs of theirs: but for a table's, the first of each."""
         kept = np.sort(np.random.default_rng([seed, 4]).permutation(len(self.objects))[: max(objects, 1)])
         return self._of(kept, views)
 
@@ -98,7 +104,10 @@ class Selection:
         taken = np.minimum(counts, views)
         starts = np.concatenate([[0], np.cumsum(taken)])
         owner = np.repeat(np.arange(len(kept)), taken)
-        within = (np.arange(starts[-1]) - starts[owner]) * counts[owner] // taken[owner]
+        place = np.arange(starts[-1]) - starts[owner]
+        within, following = (each * counts[owner] // taken[owner] for each in (place, place + 1))
+        if self.reader.manifest.columns is not None:  # tables are often grids, which even steps would fall in with
+            within = np.random.default_rng(0).integers(within, following)
         return replace(
             self,
             objects=self.objects[kept],

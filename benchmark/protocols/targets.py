@@ -1,12 +1,26 @@
 """What the transformation probes predict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from iebench.benchmark.actions import CHANGES, Change, difference
 from iebench.benchmark.protocols.observations import Observations
 from iebench.benchmark.protocols.scores import Array, Integers
+
+
+def _direction(angles: Array) -> Array:
+    return np.concatenate([np.cos(angles), np.sin(angles)], axis=-1)
+
+
+def _turn_between(first: Array, second: Array) -> Array:
+    cross = first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0]
+    return np.stack([(first * second).sum(axis=-1), cross], axis=-1)
+
+
+def angle_of(directions: Array) -> Array:
+    """(..., 1), from (..., 2)."""
+    return np.arctan2(directions[..., 1:], directions[..., :1])
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,11 @@ class Target:
     @property
     def is_difference(self) -> bool:
         return self.views == 2 and self.change.join is difference
+
+    @property
+    def as_direction(self) -> "Target":
+        """An angle as (cos, sin), which does not jump where the angle starts again."""
+        return replace(self, change=replace(self.change, size=2, encode=_direction, join=_turn_between))
 
     def draw(self, data: Observations, objects: Integers, random: np.random.Generator) -> Integers:
         return data.draw_pairs(objects, random) if self.views == 2 else data.draw(objects, 1, random)

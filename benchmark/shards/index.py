@@ -42,7 +42,7 @@ class Index:
         with h5py.File(path, "r", locking=False) as file:
             for name in Index.__annotations__:
                 stored = file[name]
-                start = stored.id.get_offset()
+                start = stored.id.get_offset() or 0  # an empty array lies nowhere
                 setattr(self, name, mapped[start : start + stored.nbytes].view(stored.dtype).reshape(stored.shape))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
+from iebench.benchmark.columns import Columns, has_rotation
 from iebench.benchmark.errors import DamagedDatasetError, InputError, choose
 from iebench.benchmark.io.stored import StoredFile
 from iebench.benchmark.latents import LATENT_NAMES, group
@@ -70,8 +71,8 @@ class Manifest(StoredFile):
     channel_order: ChannelOrder
     classes: list[str]
     members: list[str]
-    latents: Annotated[list[str], Field(min_length=len(LATENT_NAMES))] = list(LATENT_NAMES)
-    """The columns of the index's latents."""
+    latents: list[str] = list(LATENT_NAMES)
+    """The columns of the index's latents: the ten and any further factors, or a table's own columns alone."""
     factors: list[str]
     """The latents that vary."""
     shards: Annotated[list[ShardInfo], Field(min_length=1)]
@@ -90,6 +91,10 @@ class Manifest(StoredFile):
         manifest: Manifest = validate(fields)
         if isinstance(fields, dict) and fields.get("counts", manifest.counts) != manifest.counts:
             raise ValueError("counts")
+        if manifest.columns is None and len(manifest.latents) < len(LATENT_NAMES):
+            raise ValueError("latents: some of the ten are missing")
+        if manifest.columns is not None and manifest.latents != [column.name for column in manifest.columns]:
+            raise ValueError("latents: they are not the columns of the origin")
         if not set(manifest.factors) <= set(manifest.latents):
             raise ValueError("factors: one is not among the latents")
         return manifest
@@ -121,21 +126,36 @@ class Manifest(StoredFile):
 
     @property
     def has_latents(self) -> bool:
-        return self.kind == "scenes" or bool(self.factors)
+        return self.kind == "scenes" or bool(self.factors) or self.columns is not None
+
+    @property
+    def columns(self) -> Columns:
+        return self.origin.columns
+
+    @property
+    def has_scene(self) -> bool:
+        """Whether its latents begin with the ten, and so describe iebench's scene."""
+        return self.has_latents and self.columns is None
+
+    @property
+    def has_rotation(self) -> bool:
+        return self.has_latents and has_rotation(self.columns)
 
     @property
     def has_translation(self) -> bool:
-        return any(name in self.factors for name in group("translation"))
+        return self.has_scene and any(name in self.factors for name in group("translation"))
 
     @property
     def fingerprint(self) -> str:
-        """Equal for two datasets exactly when their shards, and the meaning of their channels, are."""
-        content = [self.channel_order, [(shard.path, shard.sha256) for shard in self.shards]]
+        """Equal for two datasets exactly when their shards, and the meaning of their channels and columns, are."""
+        content: list[Any] = [self.channel_order, [(shard.path, shard.sha256) for shard in self.shards]]
+        content += map(asdict, self.columns or ())
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
     def to_json(self) -> str:
         head = {"format_version": self.format_version, "kind": self.kind, "counts": self.counts, "splits": self.splits}
-        return json.dumps({**head, **self.model_dump()}, indent=1, allow_nan=False) + "\n"
+        fields = self.model_dump(exclude={"origin": {"columns"}} if self.columns is None else None)
+        return json.dumps({**head, **fields}, indent=1, allow_nan=False) + "\n"
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

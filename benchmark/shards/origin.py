@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from iebench.benchmark.columns import Columns
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -18,6 +20,8 @@ class Origin:
     saliency_model: str | None = None
     parent: str | None = None
     """The fingerprint of the dataset whose images these are, with maps added."""
+    columns: Columns = None
+    """What its latents are, if they come from a user's table."""
 
     @property
     def has_deepgaze_maps(self) -> bool:

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
@@ -14,27 +13,16 @@ from numpy.typing import NDArray
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.archives import LINK, Place
 from iebench.benchmark.io.images import as_picture, open_image
-from iebench.benchmark.io.trees import FileTree
 from iebench.benchmark.progress import Progress, no_progress
 from iebench.benchmark.shards import Origin
 from iebench.benchmark.sources.copies import alike, straddles
 from iebench.benchmark.sources.layout import ClassFolders, class_labels, read_layout, wrapper_depth
+from iebench.benchmark.sources.listing import ANNOTATIONS, FolderListing, list_folder
 from iebench.benchmark.sources.pictures import ImageSource
 from iebench.benchmark.sources.plan import Input, SourceObject, tree_input
 
 logger = logging.getLogger(__name__)
 
-# The last three cannot be decoded; they are listed so that they are reported rather than passed over.
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".dds", ".jp2", ".j2k", ".qoi", ".heic", ".heif", ".jxl"),
-)
-# Raw photographs and the like, which often lie beside a JPEG of the same, and downloads that lost their suffix.
-_MAY_BE_IMAGE = re.compile(
-    r"(?i).*\.(dng|cr[23]|nef|arw|raf|orf|rw2|psd|svg|eps|exr|hdr|pfm|dcm|ico|pcx|(jpe?g|png)[^./]+)"
-    r"|(.*/)?(?!readme|licen[cs]e|copying|notice|makefile)[^./]+"
-)
-_ANNOTATIONS, _WNIDS = "val_annotations.txt", "wnids.txt"
 _HEAD_BYTES = 4096
 
 
@@ -48,28 +36,28 @@ class ImageFolderSource(ImageSource):
 
     def __init__(
         self,
-        path: Path,
+        place: Path | FolderListing,
         spool: Path | None = None,
         progress: Progress = no_progress,
         class_folders: ClassFolders | None = None,
+        objects: list[SourceObject] | None = None,
     ) -> None:
-        self._tree = FileTree(path, spool)
-        self.notices: list[str] = []
-        self._lists_wnids = False
-        files = self._list(progress)
-        annotations = {name: files.pop(name) for name in list(files) if name.endswith(_ANNOTATIONS)}
-        if annotations and self._lists_wnids:
+        """With `objects`, it only reads their files, and the folders mean nothing."""
+        listing = place if isinstance(place, FolderListing) else list_folder(place, spool, progress)
+        self._tree, self.classes, self.notices = listing.tree, [], []
+        self._objects = self._by_folders(listing, class_folders) if objects is None else objects
+
+    def _by_folders(self, listing: FolderListing, class_folders: ClassFolders | None) -> list[SourceObject]:
+        path, files = listing.path, listing.files
+        if listing.tables:
+            logger.warning("%s is not read here. To use it, run `import_dataset()` first.", path / min(listing.tables))
+        if listing.is_tiny_imagenet:
             self.origin = Origin("tiny-imagenet")
             logger.info("%s has the layout of Tiny ImageNet, so training on it takes that set's settings.", path)
-        if not files:
-            raise InputError(
-                f"{path} holds no images. Expected JPEG, PNG, BMP, GIF, TIFF, WebP or AVIF files at any depth."
-                + " For CIFAR-100's own files, use `import_dataset('cifar100', PATH)`." * ("cifar" in path.name.lower())
-            )
         folders = [tuple(name.split("/")[:-1]) for name in files]
         top = wrapper_depth(folders, is_archive=self._tree.format != "folder")
         layout = read_layout([each[top:] for each in folders], list(files), path, class_folders)
-        annotated = {} if class_folders == "none" else self._annotated(annotations)
+        annotated = {} if class_folders == "none" else self._annotated(listing.annotations)
         found = [
             (placed.split or "train", placed.synset or annotated.get(file[0], ""), file)
             for placed, file in zip(layout, files.items(), strict=True)
@@ -97,7 +85,7 @@ class ImageFolderSource(ImageSource):
                 one,
                 other,
             )
-        self._objects = objects
+        return objects
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_objects": []}
@@ -122,32 +110,13 @@ class ImageFolderSource(ImageSource):
     def pixels(self, obj: SourceObject) -> NDArray[np.uint8]:
         return as_picture(open_image(self.content(obj), obj.model))
 
-    def _list(self, progress: Progress) -> dict[str, Place]:
-        passed_over = []
-
-        def wanted(name: str) -> bool:
-            is_read = name.lower().endswith((*_SUFFIXES, _ANNOTATIONS))
-            self._lists_wnids |= name.rpartition("/")[2] == _WNIDS
-            if not is_read and _MAY_BE_IMAGE.fullmatch(name):
-                passed_over.append(name)
-            return is_read
-
-        files = dict(sorted(self._tree.list(wanted, progress)))
-        if passed_over:
-            logger.warning(
-                "%s files that may be images, such as %s, are left out. To keep them, save them as .png or .jpg.",
-                f"{len(passed_over):,}",
-                min(passed_over),
-            )
-        return files
-
     def _annotated(self, annotations: dict[str, Place]) -> dict[str, str]:
         """Classes by file. Tiny ImageNet has those of val/images/ in a text file beside it."""
         classes = {}
         for name, place in annotations.items():
             for cells in map(str.split, self._tree.read(name, place).decode("utf-8-sig", "replace").splitlines()):
                 if len(cells) > 1:
-                    classes[f"{name.removesuffix(_ANNOTATIONS)}images/{cells[0]}"] = cells[1]
+                    classes[f"{name.removesuffix(ANNOTATIONS)}images/{cells[0]}"] = cells[1]
         return classes
 
     def _digest(self, obj: SourceObject, whole: bool) -> Hashable:

@@ -15,7 +15,6 @@ from iebench.benchmark.shards import make_sample
 from iebench.benchmark.shards.manifest import is_dataset
 from iebench.benchmark.sources.cifar100 import Cifar100Source
 from iebench.benchmark.sources.folder import ImageFolderSource
-from iebench.benchmark.sources.layout import ClassFolders
 from iebench.benchmark.sources.pictures import ImageSource
 from iebench.benchmark.sources.plan import Failed, Input, Plan, Produced, Producer, SourceObject, limit_objects
 from iebench.benchmark.sources.stl10 import Stl10Source
@@ -36,7 +35,7 @@ class ImageProducer(Producer):
     def produce(self, objects: Sequence[SourceObject]) -> Iterator[Produced | Failed]:
         for obj in objects:
             try:
-                content, notices = self._encoded(obj)
+                content, notices = self.encoded(obj)
             except InputError as error:
                 yield Failed(str(error))
             else:
@@ -47,7 +46,7 @@ class ImageProducer(Producer):
     def inputs(self, obj: SourceObject, pulled_in: Iterable[str] = ()) -> Iterable[Input]:
         return self.source.inputs(obj)
 
-    def _encoded(self, obj: SourceObject) -> tuple[bytes, list[str]]:
+    def encoded(self, obj: SourceObject) -> tuple[bytes, list[str]]:
         notices = []
         if isinstance(self.source, ImageFolderSource):
             content = self.source.content(obj)
@@ -71,17 +70,19 @@ def _is_jpeg(obj: SourceObject) -> bool:
     return obj.model.lower().endswith((".jpg", ".jpeg", ".jpe", ".jfif"))
 
 
-def open_images(
-    kind: str, path: Path | None, scratch: Path, progress: Progress, class_folders: ClassFolders | None = None
-) -> ImageSource:
+def refuse_dataset(path: Path) -> None:
+    if is_dataset(path):
+        raise InputError(f"{path} is an iebench dataset already. To add maps, use `add_saliency('shards', PATH)`.")
+
+
+def open_images(kind: str, path: Path | None, scratch: Path, progress: Progress) -> ImageSource:
     """`stl10`, which is downloaded if there is no path, `cifar100` or `folder`."""
     if kind == "stl10" or path is None:
         return Stl10Source(path, progress)
-    if is_dataset(path):
-        raise InputError(f"{path} is an iebench dataset already. To add maps, use `add_saliency('shards', PATH)`.")
+    refuse_dataset(path)
     if kind == "cifar100":
         return Cifar100Source(path, scratch / "images", progress)
-    return ImageFolderSource(path, scratch / "images", progress, class_folders)
+    return ImageFolderSource(path, scratch / "images", progress)
 
 
 def plan_images(

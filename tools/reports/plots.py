@@ -3,12 +3,13 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.ticker import MaxNLocator, NullLocator
 
+from iebench.tools.reports.against import Against
 from iebench.tools.reports.breakdowns import Breakdowns
 from iebench.tools.reports.cells import axis
 from iebench.tools.reports.chapters import Plot, slug
@@ -33,17 +34,26 @@ _EQUIVARIANCE = ("rotation", "translation", "augmentation", "position")
 _DASHES = ["-", "--", ":", "-."]
 
 
-def plots(comparison: Comparison, stem: str, kind: str) -> tuple[list[Plot], list[str]]:
-    """Files of this `kind`, png or pdf, whose names begin with `stem`; and remarks on what could not be drawn."""
-    parts = Breakdowns(comparison)
+def plots(
+    comparison: Comparison,
+    stem: str,
+    kind: str,
+    factors: Sequence[str] | None = None,
+    metrics: Sequence[str] | None = None,
+) -> tuple[list[Plot], list[str]]:
+    """Files of this `kind`, png or pdf, whose names begin with `stem`; and remarks on what could not be drawn.
+
+    `factors` and `metrics` choose what is drawn against what.
+    """
+    parts, against = Breakdowns(comparison), Against(comparison)
     with rc_context(SETTINGS), warnings.catch_warnings(record=True) as complaints:
         found = [_invariance(comparison), _observations(comparison), *_other_curves(comparison), _labels(comparison)]
         pictures, remarks = retrieved(comparison)
-        found += [parts.by_rotation(), parts.by_class(), *pictures]
+        found += [parts.by_rotation(), parts.by_class(), *dict(against.drawings(factors, metrics)).values(), *pictures]
         saved = [each.saved(stem, kind) for each in found if each]
     for message in dict.fromkeys(str(each.message) for each in complaints):  # such as a letter that the font lacks
         logger.warning("In a figure: %s", message)
-    return saved, parts.remarks() + remarks
+    return saved, parts.remarks() + against.remarks(factors, metrics) + remarks
 
 
 def _invariance(comparison: Comparison) -> Drawing | None:

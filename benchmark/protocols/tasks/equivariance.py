@@ -9,7 +9,7 @@ import torch
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.protocols.context import Evaluation
-from iebench.benchmark.protocols.encoder import actions_between, offers
+from iebench.benchmark.protocols.encoder import offers
 from iebench.benchmark.protocols.observations import Observations
 from iebench.benchmark.protocols.pictures import RETRIEVED
 from iebench.benchmark.protocols.ranking import Predictor, Ranking, mean_reciprocal_rank
@@ -41,7 +41,8 @@ def on_both_splits(evaluation: Evaluation) -> Outcome:
     outcome = _outcome(evaluation, train, sign, "_train")
     # The table of outcomes is of scored objects alone.
     outcome.scores = {name: replace(score, terms=None) for name, score in outcome.scores.items()}
-    outcome.scores["pre_both"] = test.retrieval_error([test.own, train.own], evaluation.device)
+    if train.own.has_rotation and test.own.has_rotation:
+        outcome.scores["pre_both"] = test.retrieval_error([test.own, train.own], evaluation.device)
     return outcome
 
 
@@ -67,7 +68,7 @@ def _predictor(evaluation: Evaluation, selection: Selection, sign: int) -> tuple
 def _transform(
     evaluation: Evaluation, source: Observations, width: int, sign: int, first: Integers, second: Integers
 ) -> np.ndarray:
-    actions = actions_between(evaluation.encoder, source.factors[first], source.factors[second], source.names)
+    actions = evaluation.actions_between(source.factors[first], source.factors[second], source)
     actions[:, :4] *= sign
     predicted = evaluation.extractor.call("transform", torch.from_numpy(source.gather(first)), actions)
     if predicted.shape[1] != width:
@@ -79,7 +80,9 @@ def _transform(
 
 
 def _outcome(evaluation: Evaluation, ranking: Ranking, sign: int, suffix: str) -> Outcome:
-    found = ranking.rank_scores() | {"pre": ranking.retrieval_error([ranking.own], evaluation.device)}
+    found = ranking.rank_scores()
+    if ranking.own.has_rotation:
+        found["pre"] = ranking.retrieval_error([ranking.own], evaluation.device)
     details = {"ranked": len(ranking.rows), "pre_queries": len(ranking.searched), "quaternion_sign": sign}
     outcome = Outcome({metric + suffix: score for metric, score in found.items()}, details)
     if sign < 0:

@@ -45,6 +45,7 @@ def knn(evaluation: Evaluation) -> Outcome:
     objects = test.objects_of(queries)
     predicted = no_answer(test, queries) if choice and choice.constant else vote(test.gather(queries))
     score = accuracy_score(train, test.numbers[objects], test.labels[objects], predicted)
+    score = score if evaluation.sees_patches else score.at(queries)
     outcome = Outcome({"knn_top1": score}, {"k": k, "queries": len(queries), "of": len(rows)})
     record(outcome, {"knn_top1": choice})
     return outcome
@@ -71,7 +72,7 @@ def retrieval(evaluation: Evaluation) -> Outcome:
             outcome.scores[f"{name}_same_class"] = mean_score(same[labelled], own[labelled], 100, neighbour[labelled])
         if name == "retrieval":
             outcome.scores["retrieval_same_object"] = mean_score(own == neighbour, own, 100)
-        if evaluation.has_views:
+        if evaluation.has_views and test.has_rotation:
             pair = (poses.quaternion(test.factors[rows]) for rows in (queries[asker], found[asker, rank]))
             outcome.scores[f"{name}_angle_deg"] = mean_score(angular_errors(*pair), own, 180, neighbour)
         outcome.files[NEIGHBOURS] = _picture(evaluation, test, queries, found)

@@ -7,9 +7,9 @@ exactly, so this measures what the aggregate keeps of them. Each M and each vari
 import numpy as np
 import torch
 
-from iebench.benchmark.actions import CHANGES, Change
+from iebench.benchmark.actions import CHANGES, Change, scene_changes
 from iebench.benchmark.protocols.context import Evaluation
-from iebench.benchmark.protocols.encoder import action_of, actions_between, offers
+from iebench.benchmark.protocols.encoder import offers
 from iebench.benchmark.protocols.observations import Observations
 from iebench.benchmark.protocols.scores import Integers, Outcome
 from iebench.benchmark.protocols.targets import Target
@@ -24,7 +24,7 @@ _WHOLE, _NO_ACTIONS, _NO_IMAGES, _LAST_ACTION = "path", "path_no_actions", "path
 def obstacle(evaluation: Evaluation) -> str | None:
     if evaluation.sees_patches:
         return None
-    if action_of(evaluation.encoder).mode == "augmentations":
+    if evaluation.action.mode == "augmentations":
         return "the encoder's actions are augmentations, which form no path. Use one trained on poses or saccades."
     return requirements.posed_views(evaluation) or requirements.variation(Target(_followed(evaluation)), evaluation)
 
@@ -35,7 +35,7 @@ def path_integration(evaluation: Evaluation) -> Outcome:
     views = min(int(np.median(data.counts[data.counts > 1])) for data in splits)
     lengths = [length for length in evaluation.protocol.lengths if length < views] or [views - 1]
     drawn = [draw_sequences(evaluation, data, max(lengths) + 1, labelled=False) for data in splits]
-    has_actions = action_of(evaluation.encoder).size > 0
+    has_actions = evaluation.action.size > 0
     outcome = Outcome(details={"target": change.name, "lengths": lengths})
     said: dict[str, list[str]] = {}
     for length in lengths:
@@ -45,7 +45,8 @@ def path_integration(evaluation: Evaluation) -> Outcome:
                 for data, rows in zip(splits, drawn, strict=True)
             )
             # A path is one row, whose factors are the answer. `join` only says whether that is a rotation.
-            answer = Change(variant, change.size, join=change.join, linear=change.linear or evaluation.sees_patches)
+            is_linear = change.linear or evaluation.sees_patches
+            answer = Change(variant, change.size, join=change.join, linear=is_linear, on_circle=change.on_circle)
             found = regress(
                 evaluation.probes(f"{variant}@{length}"), Target(answer, 1), train, test, 1, evaluation.seed
             )
@@ -63,9 +64,10 @@ def path_integration(evaluation: Evaluation) -> Outcome:
 
 def _followed(evaluation: Evaluation) -> Change:
     """The position of a saccade, or the rotation; for an action without any, its first change."""
-    changes, rotation = action_of(evaluation.encoder).changes, CHANGES["rotation"]
+    changes, rotation = evaluation.action.changes, CHANGES["rotation"]
     if evaluation.sees_patches:
         return CHANGES["saccade"]
+    changes = changes or scene_changes(None, evaluation.columns)
     return rotation if not changes or rotation in changes else changes[0]
 
 
@@ -81,7 +83,7 @@ def _paths(evaluation: Evaluation, data: Observations, rows: Integers, change: C
 
 def _input(evaluation: Evaluation, data: Observations, paths: Integers, variant: str) -> np.ndarray:
     encoder, call, factors = evaluation.encoder, evaluation.extractor.call, data.factors[paths]
-    actions, aggregate = actions_between(encoder, factors[:, :-1], factors[:, 1:], data.names), "aggregate"
+    actions, aggregate = evaluation.actions_between(factors[:, :-1], factors[:, 1:], data), "aggregate"
     if actions.numel() and offers(encoder, "embed_actions") and offers(encoder, "aggregate_embedded"):
         embedded = torch.from_numpy(call("embed_actions", actions.flatten(0, 1)))
         actions, aggregate = embedded.unflatten(0, actions.shape[:2]), "aggregate_embedded"

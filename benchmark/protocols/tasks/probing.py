@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from iebench.benchmark import poses
+from iebench.benchmark.actions import shorter_turn
 from iebench.benchmark.protocols import scores
 from iebench.benchmark.protocols.context import Evaluation
 from iebench.benchmark.protocols.held_out import constant_credit, record
 from iebench.benchmark.protocols.observations import Observations
 from iebench.benchmark.protocols.probes import Fit, Probes
 from iebench.benchmark.protocols.scores import Array, Integers, Outcome, Score
-from iebench.benchmark.protocols.targets import HUES, ROTATION, Target
+from iebench.benchmark.protocols.targets import HUES, ROTATION, Target, angle_of
 
 _CHUNK = 8192
 
@@ -36,7 +37,9 @@ def top1(evaluation: Evaluation) -> Outcome:
     train, test = evaluation.singles()
     fit = evaluation.probes("top1").classifier(train)
     objects, truth, predicted = classify(fit, test)
-    outcome = Outcome({"top1": accuracy_score(train, objects, truth, predicted)})
+    score = accuracy_score(train, objects, truth, predicted)
+    views = test.rows_of(test.eligible(labelled=True))
+    outcome = Outcome({"top1": score if evaluation.sees_patches else score.at(views)})
     outcome.details = {"scored": len(truth), "class_mean": scores.class_mean_accuracy(truth, predicted, objects).value}
     record(outcome, {"top1": fit.choice})
     if unknown := len(np.unique(objects[~np.isin(truth, train.labels)])):
@@ -45,9 +48,19 @@ def top1(evaluation: Evaluation) -> Outcome:
 
 
 def regress(
-    probes: Probes, target: Target, train: Observations, test: Observations, draws: int, seed: int, part: str = ""
+    probes: Probes,
+    target: Target,
+    train: Observations,
+    test: Observations,
+    draws: int,
+    seed: int,
+    part: str = "",
+    of_views: bool = False,
 ) -> Outcome:
-    """Scores `draws` seeded pairs of each object, or every view for a one-view target. `part` begins its names."""
+    """Scores `draws` seeded pairs of each object, or every view for a one-view target. `part` begins its names.
+
+    `of_views` says that the rows of `test` are the scored split's views.
+    """
     random = np.random.default_rng([seed, 1])
     if target.views == 1:
         rows = test.rows_of(test.eligible())[:, None]
@@ -58,12 +71,17 @@ def regress(
     if not varying.any():
         return Outcome(notes=[f"No {part}{target.metric} score: the target is the same in every scored sample."])
     samples = np.resize(train.eligible(target.views), max(20_000, len(train.labels)))
-    constant = target.truth(train, target.draw(train, samples, random)).mean(axis=0)
-    fit = probes.regressor(train, target, constant)
+    probed = target.as_direction if target.change.on_circle else target
+    constant = probed.truth(train, probed.draw(train, samples, random)).mean(axis=0)
+    fit = probes.regressor(train, probed, constant)
     predicted = np.concatenate([fit.predict(test, rows[at : at + _CHUNK]) for at in range(0, len(rows), _CHUNK)])
 
+    guessed = np.tile(constant, (len(truth), 1))
+    if target.change.on_circle:
+        truth, predicted, guessed = _unrolled(truth, predicted, guessed)
     found = _regression_scores(target, truth, predicted, objects)
-    floor = _regression_scores(target, truth, np.tile(constant, (len(truth), 1)), objects)
+    found = {name: score.at(rows[:, -1]) if of_views else score for name, score in found.items()}
+    floor = _regression_scores(target, truth, guessed, objects)
     outcome = Outcome({part + name: replace(score, constant=floor[name].value) for name, score in found.items()})
     outcome.details = {"scored": len(rows), "r2_by_dimension": scores.column_r2(truth, predicted)}
     record(outcome, {part + target.metric: fit.choice})
@@ -71,6 +89,17 @@ def regress(
         left_out = ", ".join(map(str, np.flatnonzero(~varying)))
         outcome.notes.append(f"{part}{target.metric}_r2_mean leaves out the constant target columns: {left_out}.")
     return outcome
+
+
+def _unrolled(angles: Array, *directions: Array) -> list[Array]:
+    """The true angles about their centre, and each answer at the shorter turn from its true angle.
+
+    The centre is the one with the least spread, so that a constant answer has an R² of about 0 at best.
+    """
+    sample, centres = angles[:: 1 + len(angles) // _CHUNK], np.linspace(-np.pi, np.pi, 72, endpoint=False)
+    centre = centres[shorter_turn(centres, sample).var(axis=0).argmin()]
+    truth = centre + shorter_turn(centre, angles)
+    return [truth, *(truth + shorter_turn(truth, angle_of(each)) for each in directions)]
 
 
 def _regression_scores(target: Target, truth: Array, predicted: Array, objects: Integers) -> dict[str, Score]:
@@ -82,13 +111,15 @@ def _regression_scores(target: Target, truth: Array, predicted: Array, objects: 
         errors = scores.angular_errors(truth, predicted)
         found[f"{target.metric}_error_deg"] = scores.mean_score(errors, objects, 180).by_rotation(truth)
         found[f"{target.metric}_error_deg_median"] = scores.median_score(errors, objects, 180)
+    elif target.change.on_circle:
+        errors = np.degrees(np.abs(truth - predicted))[:, 0].clip(max=180)
+        found[f"{target.metric}_error_deg"] = scores.mean_score(errors, objects, 180)
     return found
 
 
 def scene_factor(target: Target, evaluation: Evaluation) -> Outcome:
-    return regress(
-        evaluation.probes(target.metric), target, *evaluation.views(), evaluation.protocol.pairs, evaluation.seed
-    )
+    probes, pairs = evaluation.probes(target.metric), evaluation.protocol.pairs
+    return regress(probes, target, *evaluation.views(), pairs, evaluation.seed, of_views=True)
 
 
 def augmentation(target: Target, evaluation: Evaluation) -> Outcome:

@@ -1,11 +1,18 @@
 """What tasks need of the data and the encoder. Each function returns what is lacking and its remedy, or None."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from iebench.benchmark.actions import Change, is_stored
 from iebench.benchmark.protocols.context import Evaluation
-from iebench.benchmark.protocols.encoder import action_of, offers
+from iebench.benchmark.protocols.encoder import offers
 from iebench.benchmark.protocols.scores import varying_columns
+from iebench.benchmark.protocols.selection import Selection
 from iebench.benchmark.protocols.targets import Target
+
+_JOIN_VIEWS = "Give its table a column object, or import it with `objects=`"
+_MOST_RANKED = 5000
 
 
 def kind(evaluation: Evaluation) -> str:
@@ -48,7 +55,8 @@ def posed_views(evaluation: Evaluation) -> str | None:
 def pairs(evaluation: Evaluation) -> str | None:
     for split in evaluation.splits:
         if len(split) == len(split.objects):
-            return f"{split.title} has one view of each object. Render it with `views=2` or more."
+            remedy = "Render it with `views=2` or more" if split.reader.manifest.columns is None else _JOIN_VIEWS
+            return f"{split.title} has one view of each object. {remedy}."
     return None
 
 
@@ -60,18 +68,55 @@ def views_to_rank(evaluation: Evaluation) -> str | None:
     return None
 
 
+def few_views(evaluation: Evaluation) -> str | None:
+    """Ranking compares every two views of an object."""
+    for split in (evaluation.train, evaluation.test):
+        if (most := int(np.diff(split.starts).max())) > _MOST_RANKED:
+            return f"an object of {split.title} has {most:,} views, too many to rank. Use `protocol='quick'`."
+    return None
+
+
+def stored(change: Change, evaluation: Evaluation) -> str | None:
+    """Both datasets must mean by it what the change does."""
+    for dataset, manifest in ((split.dataset, split.reader.manifest) for split in evaluation.splits):
+        if is_stored(change, manifest.latents, manifest.columns):
+            continue
+        if change.name in manifest.latents:
+            return (
+                f"{change.name} has another meaning, or other categories, in {dataset}. Use data in which they agree."
+            )
+        if manifest.columns is None:
+            return f"{change.name} does not vary in {dataset}. Render it with a range for that."
+        if change.name == "rotation":
+            return f"{dataset} has no rotation. If its table has a quaternion, import it with `quaternion_xyzw=`."
+        return f"{dataset} has no factor {change.name}. Use one whose table has it."
+    return None
+
+
 def variation(target: Target, evaluation: Evaluation) -> str | None:
-    if target.views == 2 and (lacking := pairs(evaluation)):
+    if lacking := (target.views == 2 and pairs(evaluation)) or stored(target.change, evaluation):
         return lacking
     for split in (evaluation.train, evaluation.test):
-        names = split.reader.manifest.latents
-        if is_stored := set(target.change.columns) <= set(names):
-            values = target.change.value(split.latents, names)
-            if target.views == 2:
-                values = values - np.repeat(values[split.starts[:-1]], np.diff(split.starts), axis=0)
-        if not (is_stored and varying_columns(values).any()):
-            return f"{target.change.name} does not vary in {split.title}. Render it with a range for that."
+        if not varies(target, split):
+            if split.reader.manifest.columns is None:
+                return f"{target.change.name} does not vary in {split.title}. Render it with a range for that."
+            among = " among an object's views" * (target.views == 2)
+            return f"{target.change.name} does not vary{among} in {split.title}. Import a table in which it does."
     return None
+
+
+def varies(target: Target, split: Selection) -> bool:
+    data = split.observed(None)
+    values = replace(target.change, encode=None).value(data.factors, data.names)
+    if target.views == 2:
+        values = values - np.repeat(values[split.starts[:-1]], np.diff(split.starts), axis=0)
+    return bool(varying_columns(values).any())
+
+
+def _told(evaluation: Evaluation) -> str | None:
+    """What the encoder's action is made from."""
+    lacking = next(filter(None, (stored(change, evaluation) for change in evaluation.action.changes)), None)
+    return lacking and f"the encoder's action is {evaluation.action.name}, but {lacking}"
 
 
 def aggregator(evaluation: Evaluation) -> str | None:
@@ -83,18 +128,18 @@ def aggregator(evaluation: Evaluation) -> str | None:
 def sequences(evaluation: Evaluation) -> str | None:
     if not offers(evaluation.encoder, "aggregate"):
         return None
-    if action_of(evaluation.encoder).mode == "saccades" and not evaluation.sees_patches:
+    if evaluation.action.mode == "saccades" and not evaluation.sees_patches:
         return "the encoder's actions are saccades, but it declares no `saccades` policy. Declare one."
-    return posed_views(evaluation) if action_of(evaluation.encoder).mode == "poses" else None
+    return (posed_views(evaluation) or _told(evaluation)) if evaluation.action.mode == "poses" else None
 
 
 def scene_actions(evaluation: Evaluation) -> str | None:
     if not offers(evaluation.encoder, "transform"):
         return "the encoder has no `transform` method to predict another view with. Use one that has."
-    action = action_of(evaluation.encoder)
+    action = evaluation.action
     if action.mode not in ("poses", None):
         return f"the encoder transforms its embeddings by {action.name}, not by a change of pose. Use that task."
-    return None
+    return _told(evaluation)
 
 
 def gallery(evaluation: Evaluation) -> str | None:

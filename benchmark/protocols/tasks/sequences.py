@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from iebench.benchmark.protocols.context import Evaluation
-from iebench.benchmark.protocols.encoder import actions_between, offers
+from iebench.benchmark.protocols.encoder import offers
 from iebench.benchmark.protocols.held_out import record
 from iebench.benchmark.protocols.observations import AugmentedViews, Glimpses, Observations
 from iebench.benchmark.protocols.scores import Integers, Outcome
@@ -78,7 +78,7 @@ def _joined(evaluation: Evaluation, data: Observations, rows: Integers, by_mean:
             continue
         if isinstance(data, AugmentedViews) and evaluation.augmentations.scaling == "sequence":
             factors = scaled_parameters(data, with_targets(data, batch, random))[:, :-1]
-        actions = actions_between(evaluation.encoder, factors[:, :-1], factors[:, 1:], data.names)
+        actions = evaluation.actions_between(factors[:, :-1], factors[:, 1:], data)
         joined.append(evaluation.extractor.call("aggregate", torch.from_numpy(features), actions))
     owners, starts = data.objects_of(rows[:, 0, 0]), np.arange(objects + 1) * draws
     nothing = np.empty((len(sequences), 0))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from iebench.benchmark.errors import InputError
 from iebench.benchmark.latents import LATENT_NAMES, TRANSLATION
 from iebench.benchmark.progress import Progress, no_progress
 from iebench.benchmark.published import SCENE_VIEWS
@@ -24,6 +25,11 @@ def export(reader: ShardReader, out: Path, progress: Progress = no_progress) -> 
     Returns, having logged them, the ways in which the tree is not what the authors' code expects.
     """
     manifest, index = reader.manifest, reader.index
+    if manifest.columns is not None:
+        raise InputError(
+            f"{reader.folder} has a table's factors, and the published tree has places for the ten latents alone. "
+            "Read it with `load` or any reader of webdataset shards."
+        )
     reader.require(*manifest.splits)
     sidecar = _describe(reader)
     warnings = list(_differences(reader, sidecar))

@@ -1,0 +1,168 @@
+"""Images with a table of their factors, to shards."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from iebench.benchmark.columns import Columns
+from iebench.benchmark.errors import InputError
+from iebench.benchmark.shards import Origin, make_sample
+from iebench.benchmark.shards.identity import stored_mark
+from iebench.benchmark.shards.samples import table_sample
+from iebench.benchmark.sources.folder import ImageFolderSource
+from iebench.benchmark.sources.importing import ImageProducer, plan_images
+from iebench.benchmark.sources.layout import ClassFolders, class_labels, wrapper_depth
+from iebench.benchmark.sources.listing import FolderListing
+from iebench.benchmark.sources.plan import Failed, Input, Plan, Produced, Producer, SourceObject, limit_objects
+from iebench.benchmark.sources.table_cells import Factors, Meanings, column_named, level_names, read_factors
+from iebench.benchmark.sources.table_objects import group_rows, placings
+from iebench.benchmark.sources.table_rows import Rows, TableFile, image_of_each, read_rows
+from iebench.benchmark.splits import Split
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TableProducer(Producer):
+    """An object's locator holds its files, and their factors (views, columns)."""
+
+    images: ImageProducer
+    columns: Columns
+
+    def produce(self, objects: Sequence[SourceObject]) -> Iterator[Produced | Failed]:
+        for obj in objects:
+            try:
+                yield self._views_of(obj)
+            except InputError as error:
+                yield Failed(str(error))
+
+    def inputs(self, obj: SourceObject, pulled_in: Iterable[str] = ()) -> Iterable[Input]:
+        rows = obj.locator[1].astype("<f8").tobytes()
+        files = [each for image in _images_of(obj) for each in self.images.inputs(image)]
+        return [Input("its rows of the table", rows.hex(), lambda: rows), *files]
+
+    def patience(self, objects: Sequence[SourceObject]) -> float:
+        return super().patience(objects) + sum(obj.views for obj in objects)
+
+    def _views_of(self, obj: SourceObject) -> Produced:
+        samples, notices = [], []
+        for view, (image, values) in enumerate(zip(_images_of(obj), obj.locator[1].tolist(), strict=True)):
+            content, remarks = self.images.encoded(image)
+            notices += [f"{image.model}: {remark}" if obj.views > 1 else remark for remark in remarks]
+            members = {self.images.image_format: content}
+            if self.columns is None:
+                samples.append(make_sample(obj.synset, obj.model, view, obj.label, members))
+            else:
+                factors = {column.name: value for column, value in zip(self.columns, values, strict=True)}
+                about = {"file_name": image.model, **stored_mark(content)}
+                samples.append(table_sample(obj.model, view, obj.label, members, about, factors))
+        return Produced(samples, notices)
+
+
+def _images_of(obj: SourceObject) -> list[SourceObject]:
+    return [SourceObject("", file[0], obj.label, locator=file) for file in obj.locator[0]]
+
+
+def plan_folder(
+    listing: FolderListing,
+    table: Path | None,
+    meanings: Meanings,
+    class_folders: ClassFolders | None,
+    image_format: str | None,
+    limit: int | None,
+    seed: int,
+) -> tuple[Plan, Producer]:
+    """With the table that is named, or else with those that lie among the images, if there are any."""
+    tables = _tables(listing, table)
+    if not tables and meanings.given():
+        raise InputError(f"`{min(meanings.given())}=` names columns, but there is no table. Give one as `table=`.")
+    if tables:
+        rows = read_rows(tables)
+        by = [column_named(name, list(rows.cells), "objects") for name in meanings.objects]
+        factors = read_factors(rows.cells, meanings, len(rows), rows.where)
+        for name, (argument, _) in meanings.by_column(list(rows.cells)).items():
+            if argument == "ignore" and name not in by:
+                del rows.cells[name]
+        if by and "object" in rows.cells and "object" not in by:
+            raise InputError("The table has a column object. Add it to `objects=`, or give `ignore='object'`.")
+        by = by or ["object"] * ("object" in rows.cells)
+        if table or by or factors.columns or {"label", "split"} & rows.cells.keys():
+            return _plan(listing, rows, by, factors, class_folders, image_format, limit, seed)
+    source = ImageFolderSource(replace(listing, tables={}), class_folders=class_folders)
+    return plan_images(source, image_format, limit, seed)
+
+
+def _tables(listing: FolderListing, table: Path | None) -> list[TableFile]:
+    tree = listing.tree
+    if table is None:
+        found = [
+            TableFile(f"{listing.path}/{name}", tree.read(name, place), name[: name.rfind("/") + 1])
+            for name, place in listing.tables.items()
+        ]
+        if found:
+            logger.info("Reading %s as the images' table.", ", ".join(each.title for each in found[:3]))
+        return found
+    home = table.parent.resolve()
+    inside = tree.format == "folder" and home != tree.path and home.is_relative_to(tree.path)
+    return [TableFile(str(table), table, f"{home.relative_to(tree.path).as_posix()}/" if inside else "")]
+
+
+def _plan(
+    listing: FolderListing,
+    rows: Rows,
+    by: Sequence[str],
+    factors: Factors,
+    class_folders: ClassFolders | None,
+    image_format: str | None,
+    limit: int | None,
+    seed: int,
+) -> tuple[Plan, Producer]:
+    listed = list(listing.files.items())
+    files = [listed[at] for at in image_of_each(rows, list(listing.files), listing.path)]
+    top = wrapper_depth([tuple(name.split("/")[:-1]) for name, _ in files], listing.tree.format != "folder")
+    images = [name.split("/", top)[top] for name, _ in files]
+    groups = group_rows(rows, by, images)
+    splits, classes = placings(rows, groups, images, listing.path, class_folders)
+    columns = factors.columns if factors.columns or len(groups) < len(rows) else None
+    if columns and len(groups) == len(rows):
+        logger.warning(
+            "Each image is an object of its own, so no factor changes between two views: there are no actions, and "
+            "factors are probed on single images. To join views, add a column object, or give `objects=`."
+        )
+    unsplit = Split().of if columns is not None else lambda synset, model: "train"
+    placed = {name: (splits[own[0]] or unsplit("", name), classes[own[0]]) for name, own in groups.items()}
+    names = list(level_names(list(class_labels(list(placed.values())))))
+    labels = {name: label for label, name in enumerate(names)}
+    # A class is part of an object's name only while `limit` spreads over them: a mended label must not rename it.
+    objects = [
+        SourceObject(placed[name][1], name, labels.get(placed[name][1], -1), placed[name][0], len(own), own)
+        for name, own in groups.items()
+    ]
+    objects = [
+        obj._replace(synset="", locator=([files[row] for row in obj.locator], factors.values[obj.locator]))
+        for obj in limit_objects(objects, limit, seed)
+    ]
+    source = ImageFolderSource(listing, objects=[image for obj in objects for image in _images_of(obj)])
+    plan, producer = plan_images(source, image_format, None, seed)
+    split = "folders" if any(splits) else None if columns is None else "hash"
+    described = {"objects_by": list(by), "columns": [[column.name, column.kind] for column in factors.columns]}
+    spec = plan.spec | {"table": described, "objects": len(objects)} | ({"limit": limit} if limit else {})
+    plan = replace(
+        plan,
+        kind="images" if columns is None else "scenes",
+        spec=spec,
+        classes=names,
+        objects=objects,
+        origin=Origin("folder", split=f"file:{_digest(placed)}" if "split" in rows.cells else split, columns=columns),
+        latents=plan.latents if columns is None else [column.name for column in columns],
+        objects_per_chunk=max(1, plan.objects_per_chunk * len(objects) // len(plan.objects)),
+    )
+    return plan, TableProducer(producer, columns)
+
+
+def _digest(placed: dict[str, tuple[str, str]]) -> str:
+    held_out = sorted((name, split) for name, (split, _) in placed.items() if split != "train")
+    return hashlib.sha256(json.dumps(held_out).encode()).hexdigest()[:16]
