@@ -12,6 +12,7 @@ from iebench.benchmark import poses
 from iebench.benchmark.latents import LATENT_NAMES
 
 MESH_ID = "mesh_id"
+_CLASHING = "table"
 
 
 class Sample(NamedTuple):
@@ -67,6 +68,22 @@ def make_sample(
     return Sample(sample_key(synset, model, view), {**members, **described})
 
 
+def table_sample(
+    model: str,
+    view: int,
+    label: int,
+    members: Mapping[str, bytes],
+    about: Mapping[str, str],
+    factors: Mapping[str, float],
+) -> Sample:
+    """With a table's factors in place of the latents. One whose name is taken by another field lies under `table`."""
+    fields: dict[str, object] = {"synset": "", "model": model, "view": view, **about}
+    clashing = {name: value for name, value in factors.items() if name in fields or name == _CLASHING}
+    fields |= {name: value for name, value in factors.items() if name not in clashing}
+    content = json.dumps(fields | ({_CLASHING: clashing} if clashing else {}), allow_nan=False).encode()
+    return Sample(sample_key("", model, view), {**members, "cls": b"%d" % label, "json": content})
+
+
 def describe(sample: Sample, names: Sequence[str] = LATENT_NAMES) -> Description:
     """A sample whose `json` is someone else's counts as an object of its own, named by its key."""
     try:
@@ -75,7 +92,8 @@ def describe(sample: Sample, names: Sequence[str] = LATENT_NAMES) -> Description
         label = -1
     try:
         fields = json.loads(sample.members["json"])
-        latents = [float(fields[name]) for name in names]
+        values = fields | fields.get(_CLASHING, {})
+        latents = [float(values[name]) for name in names]
         return Description(str(fields["synset"]), str(fields["model"]), int(fields["view"]), label, latents)
     except (KeyError, TypeError, ValueError):
         return Description("", sample.key, 0, label, [0.0] * len(names))
