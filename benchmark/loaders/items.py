@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from iebench.benchmark import poses
-from iebench.benchmark.actions import scene_changes
+from iebench.benchmark.actions import relative_fields
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.shards import Index, Manifest
 from iebench.benchmark.shards.decoding import Size, channels
@@ -96,10 +95,7 @@ class ItemMaker:
         if self.manifest.has_latents:
             reals["latents"] = latents = index.latents[each]
             if self.views > 1:
-                first, second = latents[:, :-1], latents[:, 1:]
-                names = self.manifest.latents
-                reals |= {each.key: each.between(first, second, names) for each in scene_changes(names) if each.key}
-                reals["rel_matrix"] = poses.relative_matrix(first, second, "base")
+                reals |= relative_fields(latents, self.manifest.latents, self.manifest.columns)
         return {
             **{name: values.astype(np.int64) for name, values in numbers.items()},
             **{name: values.astype(np.float32) for name, values in reals.items()},
