@@ -30,6 +30,7 @@ def evaluate_checkpoint(
     out: LocalPath | None = None,
     protocol: Literal["standard", "quick"] = "standard",
     tasks: str | Sequence[str] | None = None,
+    against: str | Sequence[str] | None = None,
     classes: str | Sequence[str] | None = None,
     label_fraction: Annotated[float, Field(gt=0, le=1)] | None = None,
     tuning: bool = False,
@@ -64,7 +65,11 @@ def evaluate_checkpoint(
         tasks: Any of top1, rotation, translation, translation-base, colour, rotation-absolute, augmentation, crop,
             jitter, blur, crop-sequence, jitter-sequence, blur-sequence, saccade, saccade-linear, aggregate,
             observations, path-integration, knn, retrieval, equivariance, equivariance-train, fitted-equivariance,
-            parts, transfer and detection; or all. By default, the usual ones for this dataset and encoder.
+            parts, transfer and detection; a factor's probe, which is scale, camera-azimuth, camera-elevation,
+            camera-distance, object-hue, occlusion, background or a table's column; or all. By default, the usual
+            ones for this dataset and encoder.
+        against: The factors to draw scores against, or all. By default a table's, those beyond the ten latents, and
+            one that is swept.
         classes: Fit and score on these classes alone.
         label_fraction: Fit the probes on this share of each class's training objects, such as 0.1.
         tuning: Score a held-out fifth of the train split, to choose settings on.
@@ -97,13 +102,13 @@ def evaluate_checkpoint(
         True
     """
     given = dict(locals())
+    from iebench.benchmark.protocols.curves import read_curves, studied_factors
     from iebench.benchmark.protocols.encoder import UnknownInput, UnknownInputError, input_of, provenance_of
-    from iebench.benchmark.protocols.evaluation import evaluate, needs_dataset, task_names
+    from iebench.benchmark.protocols.evaluation import evaluate, needs_dataset
     from iebench.benchmark.protocols.lineage import lineage_of
     from iebench.benchmark.protocols.transfer_sets import open_transfer_sets
     from iebench.models import load_encoder
 
-    named = task_names(tasks)
     encoder = load_encoder(
         checkpoint,
         seed=seed,
@@ -119,8 +124,9 @@ def evaluate_checkpoint(
         method=method,
     )
     provenance = provenance_of(encoder)
-    if data is None and needs_dataset(named):
+    if data is None and needs_dataset(tasks):
         data = _default_data(checkpoint, provenance.data, lineage_of(encoder).data)
+    factors = None if against is None else _varied(against, test_data or data)
     if isinstance(unknown := input_of(encoder), UnknownInput):
         raise UnknownInputError(unknown, partial(whole_call, evaluate_checkpoint, given))
     if (method, key, layer, pool) == (None,) * 4 and ".py:" in str(provenance.method) and provenance.recipe:
@@ -132,11 +138,11 @@ def evaluate_checkpoint(
         out = Path("results", re.sub(r"[^\w.]+", "-", "-".join(filter(None, words))).strip(".-"))
     with ExitStack() as stack:
         sets = open_transfer_sets(map(str, [transfer] if isinstance(transfer, str | Path) else transfer), stack)
-        return evaluate(
+        results = evaluate(
             encoder,
             data,
             protocol=protocol,
-            tasks=named,
+            tasks=tasks,
             test_data=test_data,
             classes=classes,
             label_fraction=label_fraction,
@@ -151,6 +157,19 @@ def evaluate_checkpoint(
             batch_size=batch_size,
             progress=progress,
         )
+    if factors or studied_factors(results, (factor for _, factor in read_curves(results))):
+        from iebench.tools.reports.against import draw_beside
+
+        draw_beside(results, factors)
+    return results
+
+
+def _varied(against: str | Sequence[str], data: str | Path | None) -> list[str]:
+    from iebench.benchmark.protocols.by_factor import factor_names
+    from iebench.benchmark.protocols.curves import chosen_factors
+    from iebench.benchmark.shards import Location
+
+    return chosen_factors(against, factor_names(Location(data).manifest()) if data else [])
 
 
 def _default_data(checkpoint: str | Path, named: str | None, fingerprint: str | None) -> str:

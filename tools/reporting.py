@@ -18,6 +18,7 @@ def make_report(
     format: str | None = None,
     out: LocalPath | None = None,
     metrics: str | Sequence[str] | None = None,
+    against: str | Sequence[str] | None = None,
     published: bool = True,
 ) -> dict[str, Any]:
     """Join the results of several evaluations into tables and plots. Seeds become a mean and a deviation.
@@ -28,6 +29,9 @@ def make_report(
         out: The file to write. Markdown and LaTeX get their figures beside it. Only an earlier report is
             replaced. By default, no file is written.
         metrics: The columns of one table, in order, named as in results.json. By default, every metric is shown.
+            They are also the scores that are drawn against factors.
+        against: The factors to draw scores against, or all. By default a table's, those beyond the ten latents, and
+            one that is swept.
         published: Add the papers' rows to the tables.
 
     Returns:
@@ -53,10 +57,15 @@ def make_report(
     kind = format_of(format, out)
     comparisons = comparisons_of(find_results(paths))
     chosen = None if metrics is None else _metric_names(metrics, comparisons)
+    if against is not None and (kind == "csv" or not (out or kind == "html")):
+        raise InputError(
+            "`against=` chooses figures, and this report has none. Give `out=` a file such as report.html."
+        )
+    factors = None if against is None else _factor_names(against, comparisons)
     if kind == "csv":
         text, figures = spreadsheet(comparisons, chosen, published), []
     else:
-        chapters = list(_chapters(comparisons, kind, out, chosen, published))
+        chapters = list(_chapters(comparisons, kind, out, chosen, factors, published))
         text = WRITERS[kind](chapters)
         figures = [figure for chapter in chapters for figure in chapter.figures if kind != "html"]
     if out is None:
@@ -74,8 +83,20 @@ def _metric_names(given: str | Sequence[str], comparisons: Sequence["Comparison"
     return list(dict.fromkeys(choose("metric", name, present) for name in names or [""]))
 
 
+def _factor_names(given: str | Sequence[str], comparisons: Sequence["Comparison"]) -> list[str]:
+    from iebench.benchmark.protocols.curves import chosen_factors, read_curves
+
+    varied = (factor for comparison in comparisons for run in comparison.runs for _, factor in read_curves(run))
+    return chosen_factors(given, list(dict.fromkeys(varied)))
+
+
 def _chapters(
-    comparisons: Sequence["Comparison"], kind: str, out: Path | None, metrics: Sequence[str] | None, published: bool
+    comparisons: Sequence["Comparison"],
+    kind: str,
+    out: Path | None,
+    metrics: Sequence[str] | None,
+    factors: Sequence[str] | None,
+    published: bool,
 ) -> Iterator["Chapter"]:
     from iebench.tools.reports import tables
     from iebench.tools.reports.chapters import Chapter, slug
@@ -91,7 +112,7 @@ def _chapters(
         if out or kind == "html":
             from iebench.tools.reports.plots import plots
 
-            figures, remarks = plots(comparison, stem, "pdf" if kind == "latex" else "png")
+            figures, remarks = plots(comparison, stem, "pdf" if kind == "latex" else "png", factors, metrics)
             chapter = chapter._replace(figures=figures, remarks=chapter.remarks + remarks)
         yield chapter
 

@@ -29,7 +29,13 @@ def _dataset(summary: Result) -> Iterator[str]:
     yield from _classes(summary)
     if summary["channel_order"] == "bgr":
         yield "Red and blue are stored exchanged, as in the published files; iebench's loader undoes that."
-    if summary["origin"]["split"] == "hash":
+    if (columns := summary["origin"]["columns"]) is not None:
+        kinds = [f"{len(each['levels']):,} categories" if each["levels"] else each["kind"] for each in columns]
+        named = [f"{each['name']} ({kind})" for each, kind in zip(columns, kinds, strict=True)]
+        yield f"Factors: {', '.join(named) or 'none'}."
+    if summary["origin"]["split"] == "hash" and columns is not None:
+        yield "The split is 80/20 by a hash of each object's name. To choose it, give the table a column split."
+    elif summary["origin"]["split"] == "hash":
         yield "The split is 80/20 by a hash of the model id. The papers use --split published."
     planned = summary["objects"] + summary["failures"]
     for entries, heading in [
