@@ -11,7 +11,16 @@ from iebench.tools.arguments import Executor, Limit, LocalPath, Seconds, Whole, 
 from iebench.tools.inspection import summarise
 
 Names = str | Sequence[str] | None
-_COLUMN_ARGUMENTS = ("objects", "radians", "degrees", "categories", "quaternion_xyzw", "quaternion_wxyz", "ignore")
+_COLUMN_ARGUMENTS = (
+    "objects",
+    "label",
+    "radians",
+    "degrees",
+    "categories",
+    "quaternion_xyzw",
+    "quaternion_wxyz",
+    "ignore",
+)
 _OWN_ARGUMENTS = {
     "3diebench": ("path", "split", "channel_order"),
     "stl10": ("path", "root", "image_format"),
@@ -33,6 +42,7 @@ def import_dataset(
     class_folders: Literal["outer", "inner", "none"] | None = None,
     table: LocalPath | None = None,
     objects: Names = None,
+    label: str | None = None,
     radians: Names = None,
     degrees: Names = None,
     categories: Names = None,
@@ -67,6 +77,7 @@ def import_dataset(
         table: For folder: a CSV file with a row for each image. It has file_name, and any of object, label and split.
             Every other numeric column is a factor. By default, a metadata.csv among the images.
         objects: The table's columns that together tell an image's object, in place of the column object.
+        label: The table's column that holds the class, in place of the column label.
         radians: The table's columns that are angles in radians.
         degrees: The table's columns that are angles in degrees. They are stored in radians.
         categories: The table's columns whose values are names, even where they look like numbers.

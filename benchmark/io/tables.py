@@ -3,12 +3,15 @@
 import csv
 import io
 import itertools
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.stamps import is_absence
+
+logger = logging.getLogger(__name__)
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
@@ -42,6 +45,7 @@ def read_table(
             rest = [place for place in range(len(header)) if others and place not in positions.values()]
             positions |= {written[place]: place for place in rest if written[place]}
             unnamed = [place for place in rest if not written[place]]
+            numbered = False
             reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t", strict=True)
             for raw in reader:
                 line, cells = header_line + reader.line_num, [cell.strip() for cell in raw]
@@ -52,10 +56,17 @@ def read_table(
                         f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
                         "Mend or remove that line; quote any cell that holds the separator."
                     )
-                # Unnamed, the first column is the row numbers that pandas and R add.
-                if filled := [place for place in unnamed if place and any(cells[place : place + 1])]:
-                    raise InputError(f"{path}, line {line}: column {filled[0] + 1} has no name. Name or remove it.")
+                if filled := [place for place in unnamed if any(cells[place : place + 1])]:
+                    if filled != [0] or not cells[0].isdigit():
+                        raise InputError(
+                            f"{path}, line {line}: column {filled[-1] + 1} has no name. Name or remove it."
+                        )
+                    numbered = True
                 yield line, {column: cells[position] for column, position in positions.items()}
+            if numbered:
+                logger.warning(
+                    "The first column of %s has no name, and is taken for row numbers: it is left out.", path
+                )
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except csv.Error as error:

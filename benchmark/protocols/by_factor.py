@@ -15,7 +15,7 @@ from iebench.benchmark.protocols.scores import Array, Integers, Score, angular_e
 from iebench.benchmark.protocols.selection import Selection
 from iebench.benchmark.shards import Manifest
 
-_BINS, _MOST_VALUES, _MOST_LEVELS = 8, 18, 30
+_BINS, _MOST_VALUES, _MOST_LEVELS, _FEWEST_CASES = 8, 18, 30, 4
 _OTHERS = "(all others)"
 
 
@@ -60,18 +60,20 @@ def curves_of(scores: Mapping[str, Score], evaluation: Evaluation) -> Curves:
 
 
 def _axes(split: Selection) -> Iterator[tuple[str, _Axis]]:
-    manifest = split.reader.manifest
+    manifest, owners = split.reader.manifest, np.repeat(np.arange(len(split.objects)), np.diff(split.starts))
     columns = {column.name: column for column in manifest.columns or map(_as_column, manifest.factors)}
     for name in factor_names(manifest):
         if name not in columns or columns[name].kind in QUATERNION:
             turns = poses.quaternion(scene_values(split.latents, manifest.columns))
-            axis = _graded("degrees", angular_errors(turns, np.array([0.0, 0.0, 0.0, 1.0])).round(3))
+            axis = _graded("degrees", angular_errors(turns, np.array([0.0, 0.0, 0.0, 1.0])).round(3), owners)
         else:
             values, column = split.latents[:, manifest.latents.index(name)], columns[name]
             if column.kind == "category":
                 axis = _named(column, values)
+            elif column.kind == "angle":
+                axis = _graded("degrees", np.degrees(values), owners)
             else:
-                axis = _graded("degrees", np.degrees(values)) if column.kind == "angle" else _graded("number", values)
+                axis = _graded("number", values, owners)
         if len(axis.bins) > 1:
             yield name, axis
 
@@ -83,11 +85,15 @@ def _as_column(name: str) -> Column:
     )
 
 
-def _graded(kind: str, values: Array) -> _Axis:
-    """A bin for each value if there are few, or else bins with about equally many views."""
+def _graded(kind: str, values: Array, owners: Integers) -> _Axis:
+    """A bin for each value if a few are shared by objects, or else bins with about equally many views."""
     distinct, places = np.unique(values, return_inverse=True)
-    if len(distinct) > _MOST_VALUES:
-        edges = np.quantile(values, np.arange(1, _BINS) / _BINS, method="lower")
+    cases = len(np.unique(places * (owners[-1] + 1) + owners))
+    # Intervals are over objects, so a bin needs several.
+    if len(distinct) > _MOST_VALUES or (owners[-1] and cases < 2 * len(distinct)):
+        count = int(np.clip(cases // _FEWEST_CASES, 2, _BINS))
+        edges = np.quantile(values, np.arange(1, count) / count, method="lower")
+        edges = np.minimum(edges, distinct[-2]) if len(distinct) > 1 else edges
         places = np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
     groups = (values[places == place] for place in range(places.max() + 1))
     return _Axis(kind, [Bin(float(each.mean()), (float(each.min()), float(each.max()))) for each in groups], places)

@@ -80,19 +80,34 @@ def plan_folder(
     if not tables and meanings.given():
         raise InputError(f"`{min(meanings.given())}=` names columns, but there is no table. Give one as `table=`.")
     if tables:
-        rows = read_rows(tables)
-        by = [column_named(name, list(rows.cells), "objects") for name in meanings.objects]
+        try:
+            rows = read_rows(tables)
+        except InputError as error:
+            aside = " If it is not meant for these images, move it away." * (table is None)
+            raise InputError(f"{error}{aside}") from None
         factors = read_factors(rows.cells, meanings, len(rows), rows.where)
-        for name, (argument, _) in meanings.by_column(list(rows.cells)).items():
-            if argument == "ignore" and name not in by:
-                del rows.cells[name]
-        if by and "object" in rows.cells and "object" not in by:
-            raise InputError("The table has a column object. Add it to `objects=`, or give `ignore='object'`.")
-        by = by or ["object"] * ("object" in rows.cells)
+        by = _settle_roles(rows, meanings)
         if table or by or factors.columns or {"label", "split"} & rows.cells.keys():
             return _plan(listing, rows, by, factors, class_folders, image_format, limit, seed)
     source = ImageFolderSource(replace(listing, tables={}), class_folders=class_folders)
     return plan_images(source, image_format, limit, seed)
+
+
+def _settle_roles(rows: Rows, meanings: Meanings) -> list[str]:
+    """Leave under the roles' names only the cells that play them. Returns the columns that tell an object."""
+    header, cells = list(rows.cells), dict(rows.cells)
+    by = [column_named(name, header, "objects") for name in meanings.objects]
+    for name, (argument, _) in meanings.by_column(header).items():
+        if argument == "ignore" and name not in by:
+            del rows.cells[name]
+    labels = [column_named(name, header, "label") for name in meanings.label]
+    if len(labels) > 1:
+        raise InputError("An object has one class. Give `label=` one column.")
+    for role, argument, named in [("object", "objects", by), ("label", "label", labels)]:
+        if named and role in rows.cells and role not in named:
+            raise InputError(f"The table has a column {role}. Name it in `{argument}=`, or give `ignore={role!r}`.")
+    rows.cells |= {"label": cells[name] for name in labels}
+    return by or ["object"] * ("object" in rows.cells)
 
 
 def _tables(listing: FolderListing, table: Path | None) -> list[TableFile]:

@@ -12,6 +12,7 @@ from iebench.benchmark.columns import QUATERNION, Column, ColumnKind
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.tables import column_key
 from iebench.benchmark.poses import Array
+from iebench.benchmark.sources.layout import one_spelling
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Meanings:
     """What the user says of the columns. Each field is the argument of `import_dataset` that has its name."""
 
     objects: Sequence[str] = ()
+    label: Sequence[str] = ()
     radians: Sequence[str] = ()
     degrees: Sequence[str] = ()
     categories: Sequence[str] = ()
@@ -43,7 +45,7 @@ class Meanings:
         return {field.name: names for field in fields(self) if (names := getattr(self, field.name))}
 
     def by_column(self, header: Sequence[str]) -> dict[str, tuple[str, int]]:
-        """The argument that names each column, and its place there. `objects` goes with any other, and is left out."""
+        """The argument that names each column, and its place there. `objects` and `label` go with any other."""
         found: dict[str, tuple[str, int]] = {}
         if self.quaternion_xyzw and self.quaternion_wxyz:
             raise InputError("A table has one rotation. Give `quaternion_xyzw=` or `quaternion_wxyz=`, not both.")
@@ -51,7 +53,7 @@ class Meanings:
             if argument.startswith("quaternion") and len(names) != 4:
                 raise InputError(f"`{argument}=` names {len(names)} columns. Give four, in that order.")
             for place, name in enumerate(column_named(each, header, argument) for each in names):
-                if argument == "objects":
+                if argument in ("objects", "label"):
                     continue
                 if name == "file_name" or (name in ROLES and argument != "ignore"):
                     raise InputError(f"The column {name} is no factor. Leave it out of `{argument}=`, or rename it.")
@@ -74,7 +76,7 @@ class Factors(NamedTuple):
 
 
 def read_factors(cells: Mapping[str, Sequence[str]], meanings: Meanings, rows: int, where: Where) -> Factors:
-    """Every column that is named or numeric. The others are left out, with a warning unless they name objects."""
+    """Every column that is named or numeric. The others are left out, with a warning unless they tell objects or classes."""
     said = meanings.by_column(list(cells))
     kept = {name: each for name, each in cells.items() if name not in ROLES and said.get(name, [""])[0] != "ignore"}
     spelled = {
@@ -83,10 +85,11 @@ def read_factors(cells: Mapping[str, Sequence[str]], meanings: Meanings, rows: i
         if said.get(name, [""])[0] != "categories"
     }
     numeric = {name: texts for name, texts in spelled.items() if name in said or _is_numeric(kept[name], texts)}
-    if text := [name for name in spelled if name not in numeric and column_key(name) not in _keys(meanings.objects)]:
+    telling = set(map(column_key, [*meanings.objects, *meanings.label]))
+    if text := [name for name in spelled if name not in numeric and column_key(name) not in telling]:
         logger.warning(
-            "Left out, since they hold no numbers: the column(s) %s. Keep them with `categories=`, or silence this "
-            "with `ignore=`. A column of classes must be called label, and one of objects, object.",
+            "Left out, since they hold no numbers: the column(s) %s. Use them with `categories=`, `label=` or "
+            "`objects=`, or silence this with `ignore=`.",
             ", ".join(text),
         )
     marks = {_decimal_mark(each) for texts in numeric.values() for each in texts.values()} - {""}
@@ -107,10 +110,6 @@ def read_factors(cells: Mapping[str, Sequence[str]], meanings: Meanings, rows: i
     _check_names(factors.columns)
     _check_quaternions(factors, where)
     return factors
-
-
-def _keys(names: Sequence[str]) -> set[str]:
-    return set(map(column_key, names))
 
 
 def _kind(argument: str, place: int) -> ColumnKind:
@@ -192,8 +191,10 @@ def level_names(cells: Sequence[str]) -> dict[str, str]:
 def _category(name: str, cells: Sequence[str], where: Where) -> tuple[Column, Array]:
     if "" in cells:
         raise InputError(f"{where(cells.index(''))}: {name} is empty. Give every row a category, such as none.")
-    names = level_names(cells)
-    places = {level: place for place, level in enumerate(dict.fromkeys(names.values()))}
+    spellings = one_spelling(cells)
+    levels = level_names(list(spellings.values()))
+    names = {cell: levels[name] for cell, name in spellings.items()}
+    places = {level: place for place, level in enumerate(dict.fromkeys(levels.values()))}
     return Column(name, "category", tuple(places)), np.array([places[names[cell]] for cell in cells], np.float64)
 
 

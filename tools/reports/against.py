@@ -61,6 +61,7 @@ class Against:
         height = max(1.6, 0.7 + len(bins) * min(0.12 + 0.05 * models, 0.4)) if kind == "category" else 2.6
         figure, found = panels(len(metrics), height)
         for axes, metric in zip(found, metrics, strict=True):
+            axes.ticklabel_format(useOffset=False)
             if kind == "category":
                 legend |= self._dots(axes, bins, lines[metric])
                 axes.set(xlabel=axis(metric), ylabel=factor)
@@ -72,6 +73,13 @@ class Against:
         caption = f"Scores against {factor}. A pair of views counts at its second view's value."
         if any(place.span and place.span[0] < place.span[1] for place in bins):
             caption += " Each point is a bin of about equally many views, at their mean."
+        if any(
+            point.runs == 1 and not point.interval
+            for each in lines.values()
+            for _, own in each
+            for point in own.values()
+        ):
+            caption += " A point that rests on one object has no interval."
         marks = "Bars" if kind == "category" else "Bands"
         return Drawing(f"against-{self._names[factor]}", f"{caption} {marks} are {SPREAD}.", figure, legend)
 
@@ -101,17 +109,12 @@ class Against:
 
 
 def _usual(factor: str, scored: Sequence[str]) -> list[str]:
-    """The class, the rotation, retrieval and the factor itself, each by the first of its metrics that was scored."""
-    # An R² within a bin of its own target says little: near the mean there is nothing to explain.
-    others = [metric for metric in scored if metric.endswith(("_error_deg", "_r2")) and not metric.startswith(factor)]
-    kinds = [
-        ("top1", "knn_top1"),
-        ("rotation_error_deg",),
-        ("mrr", "mrr_fitted"),
-        (f"{factor}_error_deg", f"{factor}_r2"),
-    ]
-    first = [next((metric for metric in choices if metric in scored), None) for choices in kinds]
+    """The class, the rotation, retrieval and the factor's own error; without most of those, other factors' probes."""
+    kinds = [("top1", "knn_top1"), ("rotation_error_deg",), ("mrr", "mrr_fitted"), (f"{factor}_error_deg",)]
+    first = (next((metric for metric in choices if metric in scored), None) for choices in kinds)
     shown = list(dict.fromkeys(filter(None, first)))
+    # Not the factor's own R², which dips near its mean merely because there is less to explain.
+    others = [metric for metric in scored if metric.endswith("_r2") and not metric.startswith(f"{factor}_")]
     return shown if len(shown) > 1 else [*shown, *others][:_MOST_PANELS] or list(scored[:1])
 
 

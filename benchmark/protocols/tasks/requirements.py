@@ -96,12 +96,14 @@ def stored(change: Change, evaluation: Evaluation) -> str | None:
 def variation(target: Target, evaluation: Evaluation) -> str | None:
     if lacking := (target.views == 2 and pairs(evaluation)) or stored(target.change, evaluation):
         return lacking
+    name = target.change.name
     for split in (evaluation.train, evaluation.test):
         if not varies(target, split):
             if split.reader.manifest.columns is None:
-                return f"{target.change.name} does not vary in {split.title}. Render it with a range for that."
-            among = " among an object's views" * (target.views == 2)
-            return f"{target.change.name} does not vary{among} in {split.title}. Import a table in which it does."
+                return f"{name} does not vary in {split.title}. Render it with a range for that."
+            if target.views == 2 and varies(Target(target.change, 1), split):
+                return f"{name} is the same in all views of an object. The task {name}-absolute probes single views."
+            return f"{name} does not vary in {split.title}. Import a table in which it does."
     return None
 
 
