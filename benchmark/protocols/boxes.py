@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.files import file_digest
 from iebench.benchmark.io.images import as_picture, open_image
-from iebench.benchmark.protocols.lineage import Lineage, picture_mark
+from iebench.benchmark.protocols.lineage import Lineage
 from iebench.benchmark.protocols.seen import Seen, seen_objects, seen_pictures
 from iebench.benchmark.protocols.selection import Selection, choose_splits
 from iebench.benchmark.shards import ShardReader
+from iebench.benchmark.shards.identity import picture_mark
 from iebench.benchmark.shards.manifest import is_dataset
 from iebench.benchmark.shards.members import MASK
 

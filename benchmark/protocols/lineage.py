@@ -1,6 +1,5 @@
 """What an encoder was trained on, by content. An encoder carries it as its attribute `lineage`."""
 
-import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +11,7 @@ from torch import nn
 from iebench.benchmark.cores import usable_cores
 from iebench.benchmark.protocols.encoder import provenance_of
 from iebench.benchmark.shards import ShardReader
-from iebench.benchmark.shards.identity import identities
+from iebench.benchmark.shards.identity import identities, picture_mark
 
 Marks = NDArray[np.uint64]
 _IMAGES_AT_ONCE = 1024
@@ -53,12 +52,6 @@ def lineage_of(encoder: nn.Module) -> Lineage:
         return declared
     untrained = (provenance_of(encoder).source or "").startswith("random:")
     return Lineage(np.empty(0, np.uint64), steps=0) if untrained else Lineage()
-
-
-def picture_mark(pixels: NDArray[np.uint8]) -> int:
-    """The mark of an image (H, W, 3) that need not be in a dataset, such as one of a transfer set."""
-    digest = hashlib.sha256(str(pixels.shape).encode() + pixels.tobytes()).digest()
-    return int.from_bytes(digest[:8], "little")
 
 
 def marks_of_split(reader: ShardReader, split: str) -> Marks:

@@ -1,8 +1,8 @@
 """When two objects, of any two datasets, are the same thing."""
 
+import hashlib
 import json
 import re
-import zlib
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ _MOST_MARKS, _FEWEST_EACH = 1 << 24, 64
 def identities(reader: ShardReader) -> NDArray[np.uint64]:
     """(objects, K) marks. Two objects are the same if they share any mark but 0, whatever their names or splits.
 
-    A plain image is known by its stored bytes, an object of a table by those of its views, and a user's mesh by its
+    A plain image is known by its stored bytes, a table's object by its views' pixels, and a user's mesh by its
     content. ShapeNet's models and the demo's have names that mean the same everywhere.
     """
     index, manifest = reader.index, reader.manifest
@@ -27,28 +27,27 @@ def identities(reader: ShardReader) -> NDArray[np.uint64]:
     if manifest.has_latents:
         marks = (seeded_digest(8, "object", *_known_by(reader, at)) for at in range(len(index.object_first)))
         return np.frombuffer(b"".join(marks), "<u8")[:, None]
-    return _image_marks(reader, index.object_first)[:, None]
+    place = index.object_first, manifest.members.index(manifest.image_member)
+    return (index.length[place].astype(np.uint64) << np.uint64(32) | index.crc32[place])[:, None]
 
 
-def _image_marks(reader: ShardReader, rows: NDArray[np.int64]) -> NDArray[np.uint64]:
-    place = rows, reader.manifest.members.index(reader.manifest.image_member)
-    return reader.index.length[place].astype(np.uint64) << np.uint64(32) | reader.index.crc32[place]
+def picture_mark(pixels: NDArray[np.uint8]) -> int:
+    """The mark of an image (H, W, 3) that need not be in a dataset, such as one of a transfer set."""
+    digest = hashlib.sha256(str(pixels.shape).encode() + pixels.tobytes()).digest()
+    return int.from_bytes(digest[:8], "little")
 
 
-def stored_mark(image: bytes) -> dict[str, str]:
-    """The field of a table's sample that keeps its image's mark, for when maps are added to that image."""
-    return {_IMAGE_MARK: f"{len(image):08x}{zlib.crc32(image):08x}"}
+def stored_mark(pixels: NDArray[np.uint8]) -> dict[str, str]:
+    """The field of a table's sample. The index's CRC would not do: among thousands of small PNGs, many share one."""
+    return {_IMAGE_MARK: f"{picture_mark(pixels):016x}"}
 
 
 def _by_views(reader: ShardReader) -> NDArray[np.uint64]:
     index = reader.index
     width = min(int(index.object_views.max()), max(_FEWEST_EACH, _MOST_MARKS // len(index.object_views)))
-    rows = np.flatnonzero(index.view < width)
-    if reader.manifest.kind == "saliency":
-        rows = rows[np.isin([shard.split for shard in reader.manifest.shards], reader.splits)[index.shard[rows]]]
-        found = np.array([int(json.loads(reader.read(row, "json"))[_IMAGE_MARK], 16) for row in rows], np.uint64)
-    else:
-        found = _image_marks(reader, rows)
+    is_there = np.isin([shard.split for shard in reader.manifest.shards], reader.splits)  # a copy may lack splits
+    rows = np.flatnonzero((index.view < width) & is_there[index.shard])
+    found = np.array([int(json.loads(reader.read(row, "json"))[_IMAGE_MARK], 16) for row in rows.tolist()], np.uint64)
     owners, marks = index.object[rows], np.zeros((len(index.object_views), width), np.uint64)
     # A picture that many objects have, such as a blank frame, is none of them: unless they have no other.
     distinct, which = np.unique(found, return_inverse=True)

@@ -57,7 +57,7 @@ class TableProducer(Producer):
                 samples.append(make_sample(obj.synset, obj.model, view, obj.label, members))
             else:
                 factors = {column.name: value for column, value in zip(self.columns, values, strict=True)}
-                about = {"file_name": image.model, **stored_mark(content)}
+                about = {"file_name": image.model, **stored_mark(self.images.source.pixels(image))}
                 samples.append(table_sample(obj.model, view, obj.label, members, about, factors))
         return Produced(samples, notices)
 
@@ -106,7 +106,8 @@ def _settle_roles(rows: Rows, meanings: Meanings) -> list[str]:
     for role, argument, named in [("object", "objects", by), ("label", "label", labels)]:
         if named and role in rows.cells and role not in named:
             raise InputError(f"The table has a column {role}. Name it in `{argument}=`, or give `ignore={role!r}`.")
-    rows.cells |= {"label": cells[name] for name in labels}
+    if labels:
+        rows.cells["label"] = cells[labels[0]]
     return by or ["object"] * ("object" in rows.cells)
 
 

@@ -76,7 +76,7 @@ class Factors(NamedTuple):
 
 
 def read_factors(cells: Mapping[str, Sequence[str]], meanings: Meanings, rows: int, where: Where) -> Factors:
-    """Every column that is named or numeric. The others are left out, with a warning unless they tell objects or classes."""
+    """Every column that is named or numeric. The others are left out, with a warning unless they have a role."""
     said = meanings.by_column(list(cells))
     kept = {name: each for name, each in cells.items() if name not in ROLES and said.get(name, [""])[0] != "ignore"}
     spelled = {

@@ -1,10 +1,8 @@
 """`import folder` with a table: what is stored and loaded, and what is refused."""
 
-import json
+import hashlib
 import shutil
-import tarfile
 import zipfile
-import zlib
 
 import numpy as np
 import pytest
@@ -219,8 +217,5 @@ def test_an_object_is_known_by_its_pictures_and_not_by_its_name(tmp_path, rows):
 
 def test_stored_marks_never_change(tmp_path):
     from_text(tmp_path, "file_name,object,x,split\na.png,1,0,train\nb.png,1,1,train\n")
-    with tarfile.open(tmp_path / "data/train/000000.tar") as shard:
-        contents = [shard.extractfile(entry).read() for entry in shard]
-    wanted = [len(content) << 32 | zlib.crc32(content) for content in contents[2::3]]
-    assert identities(ShardReader(tmp_path / "data")).tolist() == [wanted]
-    assert int(json.loads(contents[1])["image_mark"], 16) == wanted[0]
+    digests = [hashlib.sha256(b"(4, 4, 3)" + bytes([level] * 48)).digest()[:8] for level in range(2)]
+    assert identities(ShardReader(tmp_path / "data")).astype("<u8").tobytes() == b"".join(digests)

@@ -19,7 +19,7 @@ from iebench.benchmark.protocols.context import probes_for
 from iebench.benchmark.protocols.encoder import preprocessing_of
 from iebench.benchmark.protocols.extraction import Extractor
 from iebench.benchmark.protocols.held_out import record
-from iebench.benchmark.protocols.lineage import Lineage, lineage_of, picture_mark
+from iebench.benchmark.protocols.lineage import Lineage, lineage_of
 from iebench.benchmark.protocols.observations import Observations
 from iebench.benchmark.protocols.scores import Integers, Outcome, class_mean_accuracy
 from iebench.benchmark.protocols.search import some_queries
@@ -29,6 +29,7 @@ from iebench.benchmark.protocols.settings import Protocol
 from iebench.benchmark.protocols.sizes import typical_side
 from iebench.benchmark.protocols.tasks.probing import accuracy_score, classify
 from iebench.benchmark.shards.decoding import fit
+from iebench.benchmark.shards.identity import picture_mark
 
 LabelledImages = Sequence[tuple[Any, int]]
 """(image, label) pairs, as in a torchvision data set with no transform. An image is Pillow's, or uint8 (H, W, 3)."""
