@@ -22,6 +22,8 @@ class Origin:
     """The fingerprint of the dataset whose images these are, with maps added."""
     columns: Columns = None
     """What its latents are, if they come from a user's table."""
+    trajectory: bool = False
+    """Whether each object's views are a path, which is read in order."""
 
     @property
     def has_deepgaze_maps(self) -> bool:

@@ -13,7 +13,7 @@ from iebench.benchmark.progress import Progress, no_progress
 logger = logging.getLogger(__name__)
 
 # The last three cannot be decoded; they are listed so that they are reported rather than passed over.
-_SUFFIXES = (
+IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".dds", ".jp2", ".j2k", ".qoi", ".heic", ".heif", ".jxl"),
 )
@@ -42,7 +42,7 @@ def list_folder(path: Path, spool: Path | None = None, progress: Progress = no_p
     tree, passed_over, wnids = FileTree(path, spool), [], []
 
     def wanted(name: str) -> bool:
-        is_read = name.lower().endswith((*_SUFFIXES, ANNOTATIONS)) or _is_table(name)
+        is_read = name.lower().endswith((*IMAGE_SUFFIXES, ANNOTATIONS)) or _is_table(name)
         if name.rpartition("/")[2] == _WNIDS:
             wnids.append(name)
         if not is_read and _MAY_BE_IMAGE.fullmatch(name):
