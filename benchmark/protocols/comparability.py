@@ -119,7 +119,7 @@ def _image_differences(train: Selection, test: Selection) -> list[str]:
         return [f"the data is not the whole of {images.title}"]
     if any(_distinct_images(split) < 0.9 * len(split) for split in (train, test)):
         return ["many of the images are copies of each other"]
-    lossy = any(step.get("image_format") == "jpg" for step in _steps_of(manifest.recipe))
+    lossy = any(step.get("image_format") == "jpg" for step in steps_of(manifest.recipe))
     return ["CIFAR-100's pixels were changed by storing them as JPEG"] * (lossy and images == IMAGE_SETS["cifar100"])
 
 
@@ -127,7 +127,7 @@ def _stl10_differences(train: Selection, test: Selection) -> list[str]:
     manifest = train.reader.manifest
     if (len(train), len(test)) != (STL10_COUNTS["train"], STL10_COUNTS["test"]) or manifest.classes != STL10_CLASSES:
         return ["the data is not the whole of STL-10's train and test splits"]
-    steps = _steps_of(manifest.recipe)
+    steps = steps_of(manifest.recipe)
     digests: dict[str, str] = next((step["md5"] for step in steps if isinstance(step.get("md5"), dict)), {})
     if any(digests.get(name) != digest for name, digest in OFFICIAL_MD5.items() if not name.startswith("unlabeled")):
         return ["the images were not imported from files with the checksums of the official STL-10"]
@@ -135,8 +135,8 @@ def _stl10_differences(train: Selection, test: Selection) -> list[str]:
     return ["STL-10's pixels were changed by storing them as JPEG"] * lossy
 
 
-def _steps_of(recipe: Any) -> list[dict[str, Any]]:
+def steps_of(recipe: Any) -> list[dict[str, Any]]:
     """A specification, and those of all that it was made from."""
     if not isinstance(recipe, dict):
         return []
-    return [recipe, *_steps_of(recipe.get("source")), *_steps_of(recipe.get("source_recipe"))]
+    return [recipe, *steps_of(recipe.get("source")), *steps_of(recipe.get("source_recipe"))]

@@ -154,8 +154,7 @@ class Manifest(StoredFile):
 
     def to_json(self) -> str:
         head = {"format_version": self.format_version, "kind": self.kind, "counts": self.counts, "splits": self.splits}
-        fields = self.model_dump(exclude={"origin": {"columns"}} if self.columns is None else None)
-        return json.dumps({**head, **fields}, indent=1, allow_nan=False) + "\n"
+        return json.dumps({**head, **self.model_dump()}, indent=1, allow_nan=False) + "\n"
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

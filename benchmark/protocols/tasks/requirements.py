@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from iebench.benchmark.actions import Change, is_stored
+from iebench.benchmark.protocols.comparability import steps_of
 from iebench.benchmark.protocols.context import Evaluation
 from iebench.benchmark.protocols.encoder import offers
 from iebench.benchmark.protocols.scores import varying_columns
@@ -90,7 +91,13 @@ def stored(change: Change, evaluation: Evaluation) -> str | None:
         if change.name == "rotation":
             return f"{dataset} has no rotation. If its table has a quaternion, import it with `quaternion_xyzw=`."
         return f"{dataset} has no factor {change.name}. Use one whose table has it."
+    if change.columns == ("background",) and len({_backgrounds(split) for split in evaluation.splits}) > 1:
+        return "the two datasets have different backgrounds under the same numbers. Render both with one folder."
     return None
+
+
+def _backgrounds(split: Selection) -> str:
+    return str([step["backgrounds"] for step in steps_of(split.reader.manifest.recipe) if "backgrounds" in step][:1])
 
 
 def variation(target: Target, evaluation: Evaluation) -> str | None:
