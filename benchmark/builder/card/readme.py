@@ -2,6 +2,7 @@
 
 import json
 
+from iebench.benchmark.builder.card.factors import TABLE_FIELDS, factors_section
 from iebench.benchmark.builder.card.provenance import provenance
 from iebench.benchmark.io.images import IMAGE_FORMATS
 from iebench.benchmark.shards import Manifest
@@ -64,7 +65,7 @@ pretty_name: {about.title}
 |---|---|
 {members}
 {_loading(manifest)}
-{_POSES * manifest.has_latents}{classes * bool(names)}## Specification
+{_POSES * manifest.has_scene}{factors_section(manifest)}{classes * bool(names)}## Specification
 
 {spec}
 ## Terms
@@ -74,6 +75,8 @@ pretty_name: {about.title}
 
 
 def _describe(member: str, manifest: Manifest) -> str:
+    if member == "json" and manifest.columns is not None:
+        return TABLE_FIELDS
     text = member_of(member, manifest.origin).description
     if member != manifest.image_member:
         return KEPT if member in IMAGE_FORMATS else text
