@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iebench.benchmark.errors import InputError
-from iebench.benchmark.protocols.lineage import Lineage
+from iebench.benchmark.protocols.lineage import Lineage, Marks
 from iebench.benchmark.protocols.selection import Selection
-from iebench.benchmark.shards.identity import among, identities
+from iebench.benchmark.shards.identity import among, identities, picture_mark
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,22 @@ def seen_objects(train: Selection, test: Selection, lineage: Lineage | None) -> 
     seen = Seen(
         among(marks, fitted), among(marks, lineage.marks_in(train.reader, test.reader) if lineage else fitted[:0])
     )
+    if test.photographs and train.photographs:
+        seen = _by_pixels(seen, train.without(~among(fitted, marks)), test, lineage and lineage.marks)
     seen.require_unseen(test.title)
     return seen
+
+
+def _by_pixels(seen: Seen, alike: Selection, test: Selection, known: Marks | None) -> Seen:
+    """Small PNGs hold CRCs of their own, so among thousands many share a length and a CRC. Their pixels decide."""
+    pictures = np.zeros((len(test.objects), 1), np.uint64)
+    pictures[seen.by_either, 0] = _picture_marks(test.without(~seen.by_either))
+    by_encoder = seen.by_encoder if known is None else seen.by_encoder & among(pictures, known)
+    return Seen(seen.by_probes & among(pictures, _picture_marks(alike)), by_encoder)
+
+
+def _picture_marks(split: Selection) -> Marks:
+    return np.array([picture_mark(split.image(first)[..., :3]) for first in split.starts[:-1]], np.uint64)
 
 
 def seen_pictures(fitted: Sequence[int], scored: Sequence[int], lineage: Lineage, what: str) -> Seen:

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import shutil
+import zlib
 
 import numpy as np
 import pytest
@@ -13,8 +14,11 @@ from iebench.benchmark import InputError, evaluate
 from iebench.benchmark.actions import Action, change_named
 from iebench.benchmark.builder import Execution
 from iebench.benchmark.columns import Column
+from iebench.benchmark.io.images import encode_image
 from iebench.benchmark.latents import LATENT_NAMES
 from iebench.benchmark.protocols.curves import read_curves
+from iebench.benchmark.protocols.lineage import Lineage, marks_of_split
+from iebench.benchmark.protocols.seen import seen_objects
 from iebench.benchmark.protocols.selection import whole_split
 from iebench.benchmark.shards import ShardReader
 from iebench.tools import evaluate_checkpoint, import_dataset, make_report
@@ -175,3 +179,22 @@ def test_a_report_draws_what_is_asked_and_no_table_of_other_scores(results, tmp_
     write_table(tmp_path / "run/by-factor.csv", [row | {"overall": 0.123} for row in rows])
     with pytest.raises(InputError, match="nothing can be drawn"):
         make_report(tmp_path / "run", out=tmp_path / "a.md", against="finish")
+
+
+def test_two_images_with_one_crc_are_not_taken_for_copies(tmp_path, monkeypatch):
+    random, found = np.random.default_rng(0), {}
+    while True:
+        content = encode_image(random.integers(256, size=(8, 8, 3), dtype=np.uint8), "png")
+        if (twin := found.setdefault((len(content), zlib.crc32(content)), content)) != content:
+            break
+    copy = next(each for each in found.values() if each != twin)
+    for name, each in {"train/a": twin, "train/b": copy, "val/a": content, "val/b": copy}.items():
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / f"{name}.png").write_bytes(each)
+    monkeypatch.setattr("iebench.benchmark.builder.Execution", lambda *_: Execution(workers=0))
+    import_dataset("folder", tmp_path / "in", out=tmp_path / "data")
+    reader = ShardReader(tmp_path / "data")
+    train, val = (whole_split(reader, split) for split in ("train", "val"))
+    seen = seen_objects(train, val, Lineage(marks_of_split(reader, "train")))
+    for flags in (seen.by_probes, seen.by_encoder):
+        assert [val.name_of(number)[0] for number in val.objects[flags]] == ["val/b.png"]
