@@ -73,6 +73,7 @@ def test_an_origin_is_derived_where_none_was_stored(tmp_path):
     assert origins["mapped"] == {
         **{"source": "demo", "engine": "fast", "preset": "3diebench", "sweep": "rot_z", "split": "hash"},
         **{"saliency_model": "spectral", "parent": Manifest.read(tmp_path / "drawn").fingerprint},
+        **{"columns": None, "trajectory": False},
     }
 
 

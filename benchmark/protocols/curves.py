@@ -53,11 +53,15 @@ def studied_factors(results: Results, varied: Iterable[str]) -> list[str]:
 
 
 def curves_as_csv(curves: Curves, results: Results) -> str:
-    def cells(*values: float | str | None) -> list[str]:
-        return ["" if each is None else as_cell(each) if isinstance(each, str) else f"{each:.12g}" for each in values]
+    def cells(digits: int, *values: float | str | None) -> list[str]:
+        return ["" if v is None else as_cell(v) if isinstance(v, str) else f"{v:.{digits}g}" for v in values]
 
     lines = (
-        cells(metric, factor, kind, at, *(span or [None] * 2), value, *(ends or [None] * 2), objects, results[metric])
+        [
+            *cells(12, metric, factor, kind, at, *(span or [None] * 2)),
+            *cells(6, value, *(ends or [None] * 2)),
+            *cells(8, objects, results[metric]),
+        ]
         for (metric, factor), (kind, points) in curves.items()
         for (at, span), (value, ends, objects) in points.items()
     )

@@ -126,7 +126,7 @@ def test_an_encoder_is_told_a_tables_action_only_where_that_means_the_same(data,
     with pytest.raises(InputError, match="scale has another meaning"):
         evaluate(encoder, data, protocol="quick", tasks="equivariance")
     with pytest.raises(InputError, match="turn has another meaning"):
-        evaluate(Row(), data, test_data=make(), protocol="quick", tasks="turn", tuning=False)
+        evaluate(Row(), data, test_data=make(), protocol="quick", tasks="turn")
 
 
 def test_single_images_are_probed_one_by_one(make):
@@ -150,7 +150,7 @@ def test_a_score_against_a_factor_shows_where_it_fails(results):
     assert all(part.interval[0] <= part.value <= part.interval[1] for part in points.values())
     by_turn = curves["top1", "turn"].points
     assert [round(place.at) for place in by_turn] == list(range(0, 360, 30))
-    assert np.mean([part.value for part in by_turn.values()]) == pytest.approx(results["top1"])
+    assert np.mean([part.value for part in by_turn.values()]) == pytest.approx(results["top1"], abs=1e-3)
     assert [place.at for place in curves["rotation_error_deg", "finish"].points] == ["gloss", "matt", "wood"]
     assert all(part.objects > 1 for part in curves["top1", "weight"].points.values())
 

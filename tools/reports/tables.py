@@ -50,6 +50,8 @@ def family_tables(comparison: Comparison, published: bool = True, intervals: boo
         names = [*_ACCURACIES, *(f"{stem}_r2{suffix}" for stem in stems)]
         names += [metric for metric in present if re.fullmatch(f"[^/]+_r2{suffix}", metric)]
         columns = {metric: metric_named(metric).title for metric in names if metric in present}
+        if not intervals:  # a terminal has no room for the factors that no paper has
+            columns = {metric: title for metric, title in columns.items() if papers.rows_with(comparison, [metric])}
         theirs = papers.sections(comparison, list(columns), suffix) if published else []
         if columns and (theirs or not suffix or columns.keys() - set(_ACCURACIES)):
             tables.append(_table(key, f"Top-1 (%) and {definition}", comparison, columns, theirs, intervals))
