@@ -69,7 +69,7 @@ class Against:
             for each, points in lines[metric]:
                 curve = dict(sorted((place.at, point) for place, point in points.items()))
                 legend[each.label] = line(axes, curve, **style_of(self._comparison, each))
-            axes.set(xlabel=factor + " (degrees)" * (kind == "degrees"), ylabel=axis(metric))
+            axes.set(xlabel=factor + " (degrees)" * (kind == "degrees"), ylabel=textwrap.fill(axis(metric), 30))
         caption = f"Scores against {factor}. A pair of views counts at its second view's value."
         if any(place.span and place.span[0] < place.span[1] for place in bins):
             caption += " Each point is a bin of about equally many views, at their mean."
