@@ -17,7 +17,7 @@ from iebench.benchmark.io.trees import FileTree
 from iebench.benchmark.latents import NO_BACKGROUND
 from iebench.benchmark.progress import Progress, no_progress
 from iebench.benchmark.shards.decoding import fit
-from iebench.benchmark.sources.folder import IMAGE_SUFFIXES
+from iebench.benchmark.sources.listing import IMAGE_SUFFIXES
 from iebench.benchmark.sources.plan import Input, tree_input
 from iebench.render.scene import Background
 

@@ -24,9 +24,11 @@ from iebench.benchmark.sources.stl10 import OFFICIAL_MD5
 _AUTHORS_MAPS = "maps"
 
 
-def nearest_benchmark(evaluation: Evaluation) -> str:
-    """The published table that this run most resembles."""
+def nearest_benchmark(evaluation: Evaluation) -> str | None:
+    """The published table that this run most resembles. A table's factors resemble none, whatever their names."""
     manifest = evaluation.train.reader.manifest
+    if manifest.columns is not None:
+        return None
     if evaluation.sees_patches:
         return "STL-10-saccades"
     return _scene_benchmark(manifest) if manifest.has_latents else _image_set(manifest).title
@@ -47,7 +49,9 @@ def differences(evaluation: Evaluation) -> list[str]:
     found += ["a part of the train split is scored"] if subset.tuning else data_differences(*evaluation.whole)
     if evaluation.seen.by_either.any() and not evaluation.keeps_seen:
         found.append("objects that occur in training are left out")
-    if nearest_benchmark(evaluation).startswith("3D"):
+    if (nearest := nearest_benchmark(evaluation)) is None:
+        return found
+    if nearest.startswith("3D"):
         if evaluation.stored_side == SCENE_SIDE and evaluation.side not in (SCENE_SIDE, 128):
             found.append(f"the encoder sees {evaluation.side} pixels, not 256 (SIE, EquiCaps) or 128 (seq-JEPA)")
         return found
@@ -67,6 +71,8 @@ def differences(evaluation: Evaluation) -> list[str]:
 def data_differences(train: Selection, test: Selection) -> list[str]:
     """Nothing, for the published split of the published data."""
     found, manifest = [], train.reader.manifest
+    if manifest.columns is not None:
+        return ["the data is of a user's table, and no benchmark's"]
     if test.reader.manifest.fingerprint != manifest.fingerprint:
         found.append("the probes are scored on another dataset than they were fitted on")
     if train.stored_side != (side := SCENE_SIDE if manifest.has_latents else _image_set(manifest).side):
@@ -113,7 +119,7 @@ def _image_differences(train: Selection, test: Selection) -> list[str]:
         return [f"the data is not the whole of {images.title}"]
     if any(_distinct_images(split) < 0.9 * len(split) for split in (train, test)):
         return ["many of the images are copies of each other"]
-    lossy = any(step.get("image_format") == "jpg" for step in _steps_of(manifest.recipe))
+    lossy = any(step.get("image_format") == "jpg" for step in steps_of(manifest.recipe))
     return ["CIFAR-100's pixels were changed by storing them as JPEG"] * (lossy and images == IMAGE_SETS["cifar100"])
 
 
@@ -121,7 +127,7 @@ def _stl10_differences(train: Selection, test: Selection) -> list[str]:
     manifest = train.reader.manifest
     if (len(train), len(test)) != (STL10_COUNTS["train"], STL10_COUNTS["test"]) or manifest.classes != STL10_CLASSES:
         return ["the data is not the whole of STL-10's train and test splits"]
-    steps = _steps_of(manifest.recipe)
+    steps = steps_of(manifest.recipe)
     digests: dict[str, str] = next((step["md5"] for step in steps if isinstance(step.get("md5"), dict)), {})
     if any(digests.get(name) != digest for name, digest in OFFICIAL_MD5.items() if not name.startswith("unlabeled")):
         return ["the images were not imported from files with the checksums of the official STL-10"]
@@ -129,8 +135,8 @@ def _stl10_differences(train: Selection, test: Selection) -> list[str]:
     return ["STL-10's pixels were changed by storing them as JPEG"] * lossy
 
 
-def _steps_of(recipe: Any) -> list[dict[str, Any]]:
+def steps_of(recipe: Any) -> list[dict[str, Any]]:
     """A specification, and those of all that it was made from."""
     if not isinstance(recipe, dict):
         return []
-    return [recipe, *_steps_of(recipe.get("source")), *_steps_of(recipe.get("source_recipe"))]
+    return [recipe, *steps_of(recipe.get("source")), *steps_of(recipe.get("source_recipe"))]
