@@ -45,6 +45,7 @@ def readme(manifest: Manifest) -> str:
     # Indented, so that no name is taken for markup.
     names = "".join(f"    {label}: {' '.join(name.split())}\n" for label, name in enumerate(manifest.classes))
     classes = f"## Classes\n\nBy label. A class keeps its label even if it has no objects here.\n\n{names}\n"
+    conventions = _POSES * manifest.has_scene + geometry_section(manifest) + factors_section(manifest)
     return f"""\
 ---
 pretty_name: {about.title}
@@ -66,7 +67,7 @@ pretty_name: {about.title}
 |---|---|
 {members}
 {_loading(manifest)}
-{_POSES * manifest.has_scene}{geometry_section(manifest)}{factors_section(manifest)}{classes * bool(names)}## Specification
+{conventions}{classes * bool(names)}## Specification
 
 {spec}
 ## Terms
