@@ -120,7 +120,7 @@ def _points(sight: _Sight, part: NDArray[np.bool_], size: Size) -> tuple[NDArray
     return pixels, np.stack([(x - lens[0, 2]) / lens[0, 0] * z, (y - lens[1, 2]) / lens[1, 1] * z, z])
 
 
-def _moved(matrix: Array, points: Array) -> Array:
+def _moved(matrix: NDArray[np.floating], points: Array) -> Array:
     # Not a matrix product, for which BLAS would wake its threads in every worker.
     return np.einsum("ij,jn->in", matrix[:3, :3], points) + matrix[:3, 3:]
 

@@ -62,7 +62,7 @@ def seen_objects(train: Selection, test: Selection, lineage: Lineage | None) -> 
         among(marks, fitted), among(marks, lineage.marks_in(train.reader, test.reader) if lineage else fitted[:0])
     )
     if test.photographs and train.photographs:
-        seen = _by_pixels(seen, train.without(~among(fitted, marks)), test, lineage and lineage.marks)
+        seen = _by_pixels(seen, train.without(~among(fitted, marks)), test, lineage.marks if lineage else None)
     seen.require_unseen(test.title)
     return seen
 

@@ -37,5 +37,5 @@ def origin_of_older_file(recipe: dict[str, Any]) -> Origin:
         origin = replace(origin_of_older_file(recipe["source_recipe"]), parent=recipe["source_fingerprint"])
     else:
         name = source.get("name", source.get("source")) if isinstance(source, dict) else source
-        origin = Origin(name or "unknown", *map(recipe.get, ["engine", "preset", "sweep", "split"]))
+        origin = Origin(name or "unknown", recipe.get("engine"), recipe.get("preset"), recipe.get("sweep"))
     return replace(origin, split=recipe.get("split"), saliency_model=recipe.get("model"))

@@ -58,7 +58,7 @@ def _pose(view: View, survey: Survey) -> dict[str, Any]:
         "cam_K": intrinsics(len(shown)).ravel().tolist(),
         "cam_R_m2c": pose[:3, :3].ravel().tolist(),
         "cam_t_m2c": pose[:3, 3].tolist(),
-        "box": box_of(shown.any(axis=1), shown.any(axis=0)),
+        "box": box_of(shown.max(axis=1), shown.max(axis=0)),
         "visible_fraction": int(np.count_nonzero(shown)) / max(survey.silhouette, 1.0),
     }
 

@@ -107,7 +107,8 @@ def is_cut_out(surfaces: Surfaces, rays: Rays, face: int, x: float, y: float) ->
     u, v = _dot(weights, (uv[0, 0], uv[1, 0], uv[2, 0])), -_dot(weights, (uv[0, 1], uv[1, 1], uv[2, 1]))
     if not math.isfinite(u + v):
         return True
-    start, width, height = _row(surfaces.stencil_places, surfaces.face_materials[face])
+    place = surfaces.stencil_places[surfaces.face_materials[face]]
+    start, width, height = place[0], place[1], place[2]
     across, down = (u - np.floor(u)) * width + 0.5, (v - np.floor(v)) * height + 0.5
     column, row, opacity = int(across), int(down), 0.0
     for at, share in ((row - 1, 1 + row - down), (row, down - row)):

@@ -39,7 +39,8 @@ class Surveyor:
 
     def survey(self, view: View, card: occluder.Card | None = None) -> Survey:
         size, pose = self._size, view.object_to_camera
-        floor, depth, normals = (each.copy() for each in _empty_scene(view.camera, size))
+        floor, bare_depth, bare_normals = _empty_scene(view.camera, size)
+        depth, normals = bare_depth.copy(), bare_normals.copy()
         shown, silhouette = np.zeros((size, size), bool), 0.0
         if np.abs(pose).max() < _FARTHEST:
             rotation = np.ascontiguousarray(pose[:3, :3])
@@ -76,7 +77,7 @@ class Surveyor:
             window = (left + step // 2, top + step // 2, step)
             covered = self._drawn(projected, rays, window, len(rows), len(columns))[1] != NO_FACE
             framed = ((rows >= 0) & (rows < size))[:, None] & (columns >= 0) & (columns < size)
-            outside = step**2 * np.count_nonzero(covered & ~framed)
+            outside = step**2 * int(np.count_nonzero(covered & ~framed))
             left, right, top, bottom = (min(max(edge, 0), size) for edge in (left, right, top, bottom))
         nearness, faces = self._drawn(projected, rays, (left, top, 1), bottom - top, right - left)
         return (left, top), nearness, faces, float(outside + np.count_nonzero(faces != NO_FACE))

@@ -72,7 +72,7 @@ def redraw(views: Sequence[Reference], source: MeshSource, engine: Engine) -> It
         engine.prepare(source.load(obj))
         for view in own:
             theirs = view.read()
-            if any(part is not None and part.shape[:2] != (engine.size, engine.size) for part in theirs):
+            if any(part is not None and part.shape[:2] != (engine.size, engine.size) for part in (theirs.image, theirs.mask)):
                 raise InputError(f"The pictures of {obj.name} must be {engine.size} px a side, as ours are.")
             yield view, engine.render(View.from_latents(view.latents, view.names)), theirs
 

@@ -84,7 +84,7 @@ class Target:
         """From (size, size, 3), top row first. It stays bound to `unit`."""
         self.bind(unit)
         rows = np.ascontiguousarray(picture[::-1])
-        GL.glTexSubImage2D(GL.GL_TEXTURE_2D, 0, 0, 0, self._size, self._size, GL.GL_RGB, GL.GL_FLOAT, rows)
+        GL.glTexSubImage2D(GL.GL_TEXTURE_2D, 0, 0, 0, self._size, self._size, GL.GL_RGB, GL.GL_FLOAT, rows.tobytes())
 
     def read(self) -> NDArray[np.float32]:
         """(size, size, 4), top row first."""
