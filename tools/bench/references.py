@@ -72,7 +72,7 @@ def redraw(views: Sequence[Reference], source: MeshSource, engine: Engine) -> It
         engine.prepare(source.load(obj))
         for view in own:
             theirs = view.read()
-            if any(part is not None and part.shape[:2] != (engine.size, engine.size) for part in (theirs.image, theirs.mask)):
+            if {part.shape[:2] for part in (theirs.pixels, theirs.mask) if part is not None} != {(engine.size,) * 2}:
                 raise InputError(f"The pictures of {obj.name} must be {engine.size} px a side, as ours are.")
             yield view, engine.render(View.from_latents(view.latents, view.names)), theirs
 
