@@ -20,7 +20,9 @@ from typing import Any, TypeVar, cast
 import llvmlite.binding
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
+from iebench.benchmark import camera
 from iebench.benchmark.io.files import cache_folder
 
 logger = logging.getLogger(__name__)
@@ -76,8 +78,9 @@ class _Announcer(event.Listener):
 
 
 def _inlined(function: Function, **options: Any) -> Function:
+    """Not `njit`, which would compile the helper again for each constant that it is given."""
     options |= {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    return cast(Function, register_jitable(error_model="numpy", **options)(function))
 
 
 def _cached(function: Function, **options: Any) -> Function:
@@ -97,7 +100,12 @@ def _machine_code_folder(package: Path) -> Path | None:
     digest = hashlib.sha256(
         f"{numba.__version__} {_config.BOUNDSCHECK} {llvmlite.binding.get_host_cpu_name()}".encode()
     )
-    for source in (Path(__file__), Path(__file__).with_name("scene.py"), *sorted(package.glob("*.py"))):
+    for source in (
+        Path(__file__),
+        Path(__file__).with_name("scene.py"),
+        Path(camera.__file__),
+        *sorted(package.glob("*.py")),
+    ):
         digest.update(source.read_bytes())
     places: list[str | Path | None] = [os.environ.get("NUMBA_CACHE_DIR"), package / "__pycache__", cache_folder()]
     for root in filter(None, places):

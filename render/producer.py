@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
+from iebench.benchmark import poses
 from iebench.benchmark.errors import choose
 from iebench.benchmark.io.images import IMAGE_FORMATS, encode_image
 from iebench.benchmark.latent_table import GivenViews
 from iebench.benchmark.latents import LatentSampler
+from iebench.benchmark.poses import Array
 from iebench.benchmark.published import SCENE_SIDE
 from iebench.benchmark.shards import make_sample
 from iebench.benchmark.shards.members import MASK
@@ -62,14 +63,14 @@ class RenderProducer(Producer):
     settings: RenderSettings
     sampler: LatentSampler
     backgrounds: Backgrounds | None = None
-    _engine: Engine = field(init=False, repr=False)
+    engine: Engine = field(init=False, repr=False)
 
     def start(self, slot: int) -> None:
-        self._engine = self.settings.make_engine()
-        self._engine.start()
+        self.engine = self.settings.make_engine()
+        self.engine.start()
 
     def close(self) -> None:
-        self._engine.close()
+        self.engine.close()
 
     def patience(self, objects: Sequence[SourceObject]) -> float:
         area = max(1.0, (self.settings.size / 256) ** 2)
@@ -93,7 +94,7 @@ class RenderProducer(Producer):
         pulled_in: dict[str, str] = {}
         try:
             mesh = self.source.load(listed, pulled_in)
-            self._engine.prepare(mesh)
+            self.engine.prepare(mesh)
         except MeshError as error:
             return Failed(str(error))
         numbers, latents, names = given or self._drawn(obj)
@@ -102,14 +103,16 @@ class RenderProducer(Producer):
         pictures, turn = [], max(1, _PIXELS_IN_A_TURN // self.settings.size**2)
         for start in range(0, obj.views, turn):
             some = slice(start, start + turn)
-            views = [self._view(obj, *each, names) for each in zip(numbers[some], latents[some], strict=True)]
-            frames = [self._engine.render(view) for view in views]
+            given = zip(numbers[some], latents[some], poses.pose_matrix(latents[some]), strict=True)
+            views = [self._view(obj, *each, names) for each in given]
+            frames = [self.engine.render(view) for view in views]
             pictures += [self._encode(frame) for frame in frames]
             geometry += [outputs.of(view, frame.card) for view, frame in zip(views, frames, strict=True)]
         mesh_id = _identify(mesh) if isinstance(self.source, MeshFolderSource) else None
+        views_in_turn = zip(numbers.tolist(), pictures, geometry, latents, poses.quaternion(latents), strict=True)
         samples = [
-            make_sample(obj.synset, obj.model, int(view), obj.label, members | maps, row, names, mesh_id, fields)
-            for view, members, (maps, fields), row in zip(numbers, pictures, geometry, latents, strict=True)
+            make_sample(obj.synset, obj.model, view, obj.label, members | maps, row, names, mesh_id, fields, turned)
+            for view, members, (maps, fields), row, turned in views_in_turn
         ]
         return Produced(samples, mesh.notices, pulled_in)
 
@@ -117,15 +120,13 @@ class RenderProducer(Producer):
         latents = self.sampler.sample(obj.synset, obj.model, obj.views)
         return GivenViews(np.arange(obj.views), latents, tuple(self.sampler.bounds()))
 
-    def _view(self, obj: SourceObject, number: int, latents: NDArray[np.float64], names: Sequence[str]) -> View:
+    def _view(self, obj: SourceObject, number: int, latents: Array, pose: Array, names: Sequence[str]) -> View:
         side = self.sampler.occlusion_side(obj.synset, obj.model, number) if "occlusion" in names else 0.0
-        return view_of(dict(zip(names, latents.tolist(), strict=True)), side, self.backgrounds)
+        return view_of(dict(zip(names, latents.tolist(), strict=True)), side, self.backgrounds, pose)
 
     def _encode(self, frame: Frame) -> dict[str, bytes]:
         (pixels, mask, _), image_format = frame, self.settings.image_format
-        members = {
-            image_format: encode_image(pixels[..., ::-1] if self.settings.as_published else pixels, image_format)
-        }
+        members = {image_format: encode_image(pixels[..., ::-1] if self.settings.as_published else pixels, image_format)}
         if mask is not None:
             members |= MASK.store(mask)
         return members

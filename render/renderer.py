@@ -13,7 +13,7 @@ from iebench.benchmark.latents import NO_BACKGROUND, named_latents
 from iebench.render.backgrounds import Backgrounds, check_background
 from iebench.render.engines import Engine, engine_class
 from iebench.render.mesh import Mesh
-from iebench.render.scene import View
+from iebench.render.scene import Array, View
 
 MAX_SIZE = 4096
 
@@ -24,11 +24,13 @@ def make_engine(name: str, size: int, masks: bool = False, samples: int | None =
     return engine_class(name)(size, masks, samples)
 
 
-def view_of(factors: Mapping[str, float], occlusion_side: float, backgrounds: Backgrounds | None) -> View:
+def view_of(
+    factors: Mapping[str, float], occlusion_side: float, backgrounds: Backgrounds | None, pose: Array | None = None
+) -> View:
     """`factors` are the ten latents, then any others."""
     check_background(number := factors.get("background", NO_BACKGROUND), backgrounds)
     background = backgrounds.picture(int(number)) if backgrounds and number != NO_BACKGROUND else None
-    return View.from_latents(np.array(list(factors.values())), list(factors), occlusion_side, background)
+    return View.from_latents(np.array(list(factors.values())), list(factors), occlusion_side, background, pose)
 
 
 class Renderer:

@@ -14,14 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iebench.benchmark import poses
-from iebench.benchmark.camera import TAN_HALF_FIELD_OF_VIEW, Camera
+from iebench.benchmark.camera import FLOOR_HEIGHT, TAN_HALF_FIELD_OF_VIEW, Camera
 from iebench.benchmark.latents import FACTORS, FLOOR_HUE, LATENT_NAMES, LIGHT_HUE, LIGHT_PHI, LIGHT_THETA
 
 Array = NDArray[np.float64]
 
 DEFAULT_CAMERA = Camera()
 
-FLOOR_HEIGHT = -1.0
 _HORIZON = 5000
 SKY_RADIANCE = 0.05
 
@@ -90,14 +89,18 @@ class View:
         names: Sequence[str] = LATENT_NAMES,
         occlusion_side: float = 0.0,
         background: Background | None = None,
+        pose: Array | None = None,
     ) -> "View":
-        """`names` are those of `latents`: the ten, then any others. The factors left out have their defaults."""
+        """`names` are those of `latents`: the ten, then any others. The factors left out have their defaults.
+
+        `pose` is that of the latents, for a caller that has worked out many at once.
+        """
         further = dict(zip(names[len(LATENT_NAMES) :], latents[len(LATENT_NAMES) :].tolist(), strict=True))
         theta, phi = latents[LIGHT_THETA], latents[LIGHT_PHI]
         towards_spot = [math.sin(theta) * math.cos(phi), math.sin(theta) * math.sin(phi), math.cos(theta)]
         plain_floor = np.array(colorsys.hsv_to_rgb(latents[FLOOR_HUE] % 1, 0.6, 0.6))
         return cls(
-            object_to_world=poses.pose_matrix(latents),
+            object_to_world=poses.pose_matrix(latents) if pose is None else pose,
             floor_albedo=plain_floor if background is None else background.mean,
             spot_position=SPOT_DISTANCE * np.array(towards_spot),
             spot_colour=np.array(colorsys.hsv_to_rgb(latents[LIGHT_HUE] % 1, 1.0, 0.8)),

@@ -15,7 +15,9 @@ from iebench.benchmark.latents import LATENT_NAMES
 from iebench.benchmark.shards.samples import Sample, describe
 
 END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
-_NAME, _SIZE, _TYPE = slice(0, 100), slice(124, 135), slice(156, 157)
+_NAME, _SIZE, _CHECKSUM, _TYPE = slice(0, 100), slice(124, 135), slice(148, 154), slice(156, 157)
+_BLANK = tarfile.TarInfo().tobuf(tarfile.PAX_FORMAT)
+_BLANK_SUM = int(_BLANK[_CHECKSUM], 8) - sum(_BLANK[_SIZE])
 
 
 class ShardTable(NamedTuple):
@@ -42,9 +44,19 @@ def end_of_sample(offsets: NDArray[np.uint64], lengths: NDArray[np.uint32]) -> i
 
 def tar_entry(name: str, content: bytes) -> bytes:
     """With no time or owner, so that equal files give equal bytes. Entries can be concatenated."""
-    entry = tarfile.TarInfo(name)
-    entry.size = len(content)
-    return entry.tobuf(tarfile.PAX_FORMAT, "utf-8") + content + bytes(-len(content) % tarfile.BLOCKSIZE)
+    return b"".join([_header(name, len(content)), content, bytes(-len(content) % tarfile.BLOCKSIZE)])
+
+
+def _header(name: str, size: int) -> bytes:
+    if not (name.isascii() and len(name) <= _NAME.stop and size < 8**11):
+        entry = tarfile.TarInfo(name)
+        entry.size = size
+        return entry.tobuf(tarfile.PAX_FORMAT, "utf-8")
+    # The same bytes as above, which would take a tenth of a small view's time.
+    header, fields = bytearray(_BLANK), (name.encode(), b"%011o" % size)
+    header[: len(name)], header[_SIZE] = fields
+    header[_CHECKSUM] = b"%06o" % (_BLANK_SUM + sum(fields[0]) + sum(fields[1]))
+    return bytes(header)
 
 
 def encode_sample(sample: Sample) -> bytes:

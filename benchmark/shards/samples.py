@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,10 +39,15 @@ def _utf8(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+@lru_cache(maxsize=1)
+def _object_key(synset: str, model: str) -> str:
+    # Hugging Face skips members that start with two underscores, so a model's first is escaped.
+    return f"{_escape(synset, r'[^A-Za-z0-9-]')}_{_escape(model, r'^_|[^A-Za-z0-9_-]')}"
+
+
 def sample_key(synset: str, model: str, view: int) -> str:
     """`<synset>_<model>_<view>`, percent-escaped so that it holds no dot or slash and splits back in one way."""
-    # Hugging Face skips members that start with two underscores, so a model's first is escaped.
-    return f"{_escape(synset, r'[^A-Za-z0-9-]')}_{_escape(model, r'^_|[^A-Za-z0-9_-]')}_{view:03d}"
+    return f"{_object_key(synset, model)}_{view:03d}"
 
 
 def make_sample(
@@ -54,15 +60,19 @@ def make_sample(
     names: Sequence[str] = LATENT_NAMES,
     mesh_id: str | None = None,
     geometry: Mapping[str, object] | None = None,
+    quaternion: NDArray[np.float64] | None = None,
 ) -> Sample:
-    """Add the `cls` and `json` members to the pictures in `members`. Plain images have all latents 0."""
+    """Add the `cls` and `json` members to the pictures in `members`. Plain images have all latents 0.
+
+    `quaternion` is that of the latents, for a caller that has worked out many at once.
+    """
     values = np.zeros(len(names)) if latents is None else np.asarray(latents, dtype=np.float64)
     fields = {
         "synset": synset,
         "model": model,
         "view": int(view),
         **dict(zip(names, values.tolist(), strict=True)),
-        "quaternion": poses.quaternion(values).tolist(),
+        "quaternion": (poses.quaternion(values) if quaternion is None else quaternion).tolist(),
         **({MESH_ID: mesh_id} if mesh_id else {}),
         **(geometry or {}),
     }

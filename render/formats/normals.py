@@ -21,6 +21,22 @@ def face_normals(triangles: Vectors) -> Vectors:
     return unit(np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0]))
 
 
+def shading_normals(given: Vectors, positions: Vectors, faces: NDArray[np.integer]) -> Vectors:
+    """(T, 3, 3) of length 1. A corner without a direction takes its face's, or +Z if that has no area."""
+    if not given.any():
+        return np.broadcast_to(_flat(positions, faces).astype(np.float32)[:, None], given.shape)
+    normals = unit(given)
+    if len(mended := np.flatnonzero((missing := np.einsum("tci,tci->tc", normals, normals) < 0.5).any(axis=1))):
+        normals[mended] = np.where(missing[mended, :, None], _flat(positions, faces[mended])[:, None], normals[mended])
+    return normals
+
+
+def _flat(positions: Vectors, faces: NDArray[np.integer]) -> Vectors:
+    flat = face_normals(positions.take(faces, axis=0))
+    flat[np.einsum("ti,ti->t", flat, flat) == 0] = (0, 0, 1)
+    return flat
+
+
 def smooth_normals(positions: Vectors, faces: NDArray[np.integer], groups: NDArray[np.integer]) -> Vectors:
     """(T, 3, 3): at each corner, the mean over the faces of its group that share the vertex, weighted by angle."""
     triangles = positions[faces]

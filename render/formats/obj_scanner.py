@@ -11,6 +11,7 @@ from iebench.render.formats.obj_tokens import (
     SLASH,
     SPACE,
     Text,
+    byte_at,
     ends_line,
     ends_record,
     ends_word,
@@ -19,7 +20,7 @@ from iebench.render.formats.obj_tokens import (
     skip_blanks,
 )
 from iebench.render.formats.text import decode_name, without_byte_order_mark
-from iebench.render.jit import inline, jit
+from iebench.render.jit import kernel, kernel_part
 from iebench.render.mesh import MeshError
 
 ABSENT = -1
@@ -70,7 +71,17 @@ def scan(content: bytes, name: str) -> Records:
     spans = np.empty((room(b"usemtl\n", limits.MAX_TRIANGLES), 3), np.int64)
     counts = np.zeros(8, np.int64)
     status, at = _scan(
-        np.frombuffer(text, np.uint8), positions, colours, uvs, normals, corners, polygons, lines, spans, counts
+        np.frombuffer(text, np.uint8),
+        positions,
+        colours,
+        uvs,
+        normals,
+        corners,
+        polygons,
+        lines,
+        spans,
+        counts,
+        np.zeros(7),
     )
     if status == _FULL or counts[_CORNERS] - 2 * counts[_POLYGONS] > limits.MAX_TRIANGLES:
         raise limits.too_many_triangles(name)
@@ -93,7 +104,7 @@ def scan(content: bytes, name: str) -> Records:
     )
 
 
-@jit
+@kernel
 def _scan(
     text: Text,
     positions: NDArray[np.float64],
@@ -105,20 +116,20 @@ def _scan(
     lines: NDArray[np.int32],
     spans: NDArray[np.int64],
     counts: NDArray[np.int64],
+    numbers: NDArray[np.float64],
 ) -> tuple[int, int]:
     """Fill the arrays and `counts`; return a status and the start of the record that caused it."""
-    numbers = np.zeros(7)
     material, group, at = ABSENT, 0, 0
     while at < len(text):
         record = at = skip_blanks(text, at)
         keyword = 0
-        while not ends_word(text[at]) and at - record < 7:
-            keyword = keyword << 8 | text[at] | LOWER_CASE
+        while not ends_word(byte_at(text, at)) and at - record < 7:
+            keyword = keyword << 8 | byte_at(text, at) | LOWER_CASE
             at += 1
         if keyword == _V or keyword == _VT or keyword == _VN:  # noqa: SIM109
             found = 0
             at = skip_blanks(text, at)
-            while not ends_record(text[at]):
+            while not ends_record(byte_at(text, at)):
                 numbers[min(found, 6)], at = read_number(text, at)
                 if at < 0:
                     return _BAD_NUMBER, record
@@ -143,15 +154,15 @@ def _scan(
         elif keyword == _F or keyword == _L:  # noqa: SIM109
             first = end = counts[_CORNERS]
             at = skip_blanks(text, at)
-            while not ends_record(text[at]):
+            while not ends_record(byte_at(text, at)):
                 if end == len(corners):
                     return _FULL, record
                 for kind in range(3):
                     index = 0
-                    if kind == 0 or text[at] == SLASH:
+                    if kind == 0 or byte_at(text, at) == SLASH:
                         index, at = read_integer(text, at + (kind > 0))
                     corners[end, kind] = _from_zero(index, counts[kind])
-                if corners[end, 0] == ABSENT or not ends_word(text[at]):
+                if corners[end, 0] == ABSENT or not ends_word(byte_at(text, at)):
                     return _BAD_INDEX, record
                 end += 1
                 at = skip_blanks(text, at)
@@ -169,25 +180,25 @@ def _scan(
                     counts[_LINE_VERTICES] += 1
         elif keyword == _S:
             at = skip_blanks(text, at)
-            is_on = text[at] | LOWER_CASE == ord("o") and text[at + 1] | LOWER_CASE == ord("n")
+            is_on = byte_at(text, at) | LOWER_CASE == ord("o") and byte_at(text, at + 1) | LOWER_CASE == ord("n")
             group = 1 if is_on else read_integer(text, at)[0]
-        elif (keyword == _USEMTL or keyword == _MTLLIB) and text[at] <= SPACE:  # noqa: SIM109
+        elif (keyword == _USEMTL or keyword == _MTLLIB) and byte_at(text, at) <= SPACE:  # noqa: SIM109
             row = counts[_NAMES]
             if row == len(spans):
                 return _FULL, record
             start = at = skip_blanks(text, at)
-            while not ends_line(text[at]):
+            while not ends_line(byte_at(text, at)):
                 at += 1
             spans[row, 0], spans[row, 1], spans[row, 2] = keyword, start, at
             counts[_NAMES] += 1
             material = row if keyword == _USEMTL else material
-        while not ends_line(text[at]):
+        while not ends_line(byte_at(text, at)):
             at += 1
         at += 1
     return _DONE, 0
 
 
-@inline
+@kernel_part
 def _from_zero(index: int, defined: int) -> int:
     """OBJ counts from 1, or backwards from the last record so far."""
     if index >= 0:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from iebench.benchmark.errors import InputError, choose
 from iebench.render.formats import vertex_colours
-from iebench.render.formats.normals import face_normals, unit
+from iebench.render.formats.normals import face_normals, shading_normals
 from iebench.render.mesh import Material, Mesh, MeshError
 
 UP_AXES = ("y", "z")
@@ -115,13 +115,7 @@ def finish(surface: Surface, name: str, up: str, normalise: bool, front: str | N
     if not (face_normals(positions[faces[:16]]).any() or face_normals(positions[faces]).any()):
         raise MeshError(f"{name} has nothing to draw: all of its faces have zero area.")
 
-    normals = unit(surface.normals)
-    missing = np.einsum("tci,tci->tc", normals, normals) < 0.5
-    if missing.any():
-        flat = face_normals(positions[faces])
-        flat[~flat.any(axis=1)] = (0, 0, 1)
-        normals = np.where(missing[..., None], flat[:, None], normals)
-
+    normals = shading_normals(surface.normals, positions, faces)
     uvs, notices = surface.uvs, list(surface.notices)
     if not (usable := np.abs(uvs) <= _LARGEST_UV).all():
         uvs = np.where(usable, uvs, 0)

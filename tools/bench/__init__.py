@@ -26,15 +26,17 @@ def bench_render(
     demo: bool = False,
     references: LocalPath | None = None,
     peer: LocalPath | None = None,
+    baseline: LocalPath | None = None,
     rows: str | Sequence[str] | None = None,
     limit: Count | None = None,
     views: Count = SCENE_VIEWS,
     size: int = SCENE_SIDE,
     cycles_views: Count = 10,
+    rounds: Count = 3,
     seed: Whole = 0,
     progress: bool | Stages = False,
 ) -> Figures:
-    """Measure rendering end to end, from mesh files to shards, beside a peer script and the cycles engine.
+    """Measure rendering end to end, from mesh files to shards, beside another release, a peer script and Cycles.
 
     Args:
         shapenet: The models: ShapeNetCore v2, unpacked or zipped.
@@ -42,17 +44,21 @@ def bench_render(
         demo: The models: procedural shapes.
         references: A folder of latents.csv, with <synset>_<model>_<view>.png and ..._mask.png for each row.
         peer: A Python script to run, which draws 50 views of each model in the folder that it is given.
-        rows: Any of peer, cycles, fidelity, memory, scaling, determinism, factors and profile. By default, all
-            that can run.
+        baseline: A checkout of another release of iebench, whose `render` is run.
+        rows: Any of baseline, peer, cycles, fidelity, memory, scaling, determinism, factors and profile. By default,
+            all that can run.
         views: The views of each object.
         size: The side of an image in pixels.
         cycles_views: The seeded views on which Cycles is timed.
+        rounds: Timed rounds of both releases, interleaved, after one to warm up.
     """
     from iebench.tools.bench.render import Rows
 
     source = mesh_source(shapenet, meshes, max(_DEMO_OBJECTS, limit or 0) if demo else None, 0)
+    flag = f"--shapenet={shapenet}" if shapenet else f"--meshes={meshes}" if meshes else "--demo"
     with open_bench(progress) as bench:
-        return Rows(bench, source, limit, views, size, seed, references, peer, cycles_views).measure(_names(rows))
+        given = limit, views, size, seed, references, peer, cycles_views, baseline, [flag], rounds
+        return Rows(bench, source, *given).measure(_names(rows))
 
 
 @public

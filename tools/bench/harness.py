@@ -74,6 +74,20 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+@contextmanager
+def one_core() -> Iterator[None]:
+    """Children inherit the pinning. Where the system has none, CPU time still counts every thread."""
+    if sys.platform != "linux":
+        yield
+        return
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
 class Bench(NamedTuple):
     scratch: Path
     stages: Stages

@@ -9,8 +9,8 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,18 +25,21 @@ from iebench.benchmark.latents import LatentSampler
 from iebench.benchmark.published import SCENE_SIDE, SCENE_VIEWS
 from iebench.benchmark.sources.plan import SourceObject, limit_objects
 from iebench.render.engines.cycles.process import find_blender
+from iebench.render.engines.fast import FastEngine
+from iebench.render.engines.fast.clock import Stage, new_laps
 from iebench.render.formats.reading import SHAPENET_MESH, warm_up
 from iebench.render.planning import plan_render
 from iebench.render.producer import RenderProducer, RenderSettings
 from iebench.render.renderer import make_engine
 from iebench.render.sources import MeshSource, ShapeNetSource
+from iebench.tools.bench.baseline import beside_baseline, check_checkout
 from iebench.tools.bench.builds import Built, timed_build
 from iebench.tools.bench.factors import cost_of_factors
-from iebench.tools.bench.harness import Bench, Cost, Figures
+from iebench.tools.bench.harness import Bench, Cost, Figures, one_core
 from iebench.tools.bench.references import over_views, pixel_scores, read_references, redraw
 
 # Fidelity is quick and can find its input wrong, so it goes first.
-ROWS = ("fidelity", "peer", "cycles", "memory", "scaling", "determinism", "factors", "profile")
+ROWS = ("fidelity", "baseline", "peer", "cycles", "memory", "scaling", "determinism", "factors", "profile")
 _CYCLES_SAMPLES, _PROFILED_OBJECTS = 100, 30
 _OUTSIDE_THE_ENGINE = {"encode_image": "JPEG", "make_sample": "labels", "load": "reading meshes"}
 
@@ -62,12 +65,17 @@ class Rows:
     references: Path | None
     script: Path | None
     cycles_views: int
+    checkout: Path | None
+    source_flags: Sequence[str]
+    rounds: int
 
     def __post_init__(self) -> None:
         if self.script and not self.script.is_file():
             raise InputError(f"{self.script} is not a file. Give `peer=` a Python script.")
         if self.references and not (self.references / "latents.csv").is_file():
             raise InputError(f"{self.references} has no latents.csv. Give `references=` the folder that holds it.")
+        if self.checkout:
+            check_checkout(self.checkout)
         # Planning compiles, if need be, so that no timing includes it.
         given = self.source, RenderSettings(size=self.size), LatentSampler(seed=self.seed)
         self.plan, self.producer = plan_render(*given, self.views, limit=self.limit)[0], _WarmProducer(*given)
@@ -88,6 +96,8 @@ class Rows:
         }
 
     def _obstacle(self, row: str) -> str | None:
+        if row == "baseline" and not self.checkout:
+            return "It needs a checkout of another release, as `baseline=`."
         if row == "peer" and not self.script:
             return "It needs a script, as `peer=`."
         if row == "peer" and (self.views, self.size) != (SCENE_VIEWS, SCENE_SIDE):
@@ -110,7 +120,7 @@ class Rows:
 
     @cached_property
     def _pinned(self) -> Built:
-        with _one_core():
+        with one_core():
             return self._build("One worker, one core", 1)
 
     @cached_property
@@ -141,6 +151,12 @@ class Rows:
         counts = {"views": len(views), "views_without_a_model": unknown}
         return {**counts, **over_views(scores, mean), "worst": over_views(scores, min)}
 
+    def baseline(self) -> Figures:
+        assert self.checkout
+        sizes = {"limit": len(self.plan.objects), "views": self.views, "size": self.size, "seed": self.seed}
+        flags = [*self.source_flags, *(f"--{name}={value}" for name, value in sizes.items())]
+        return beside_baseline(self.bench, self.checkout, flags, self.views * len(self.plan.objects), self.rounds)
+
     def peer(self) -> Figures:
         """The script gets the same models in ShapeNet's layout. Its start-up counts, as ours does."""
         folder = self.bench.scratch / "models"
@@ -148,7 +164,7 @@ class Rows:
             (path := folder / "00000000" / f"{number:06d}" / SHAPENET_MESH).parent.mkdir(parents=True)
             path.write_bytes(_as_obj(self.source, obj))
         command, start = [sys.executable, os.path.abspath(str(self.script)), str(folder)], Cost.so_far()
-        with _one_core():
+        with one_core():
             done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
         if done.returncode:
             last_words = done.stderr.strip().rpartition("\n")[2]
@@ -162,7 +178,7 @@ class Rows:
         meshes = list(map(self.source.load, chosen))
         for draw in (False, True):
             start, engine = Cost.so_far(), make_engine("cycles", self.size, samples=_CYCLES_SAMPLES)
-            with _one_core(), closing(engine), self.bench.stages("Cycles", "views") as report:
+            with one_core(), closing(engine), self.bench.stages("Cycles", "views") as report:
                 version = engine.start()
                 for count, (obj, mesh) in enumerate(zip(chosen, meshes, strict=True), 1):
                     engine.prepare(mesh)
@@ -197,6 +213,8 @@ class Rows:
         """Summed by the engine's module. The profiler itself inflates the part that is Python."""
         objects = limit_objects(self.plan.objects, _PROFILED_OBJECTS, self.seed)
         self.producer.start(0)
+        assert isinstance(engine := self.producer.engine, FastEngine)
+        engine.laps = new_laps()
         with closing(self.producer), cProfile.Profile(time.thread_time) as profiler:
             for _ in self.producer.produce(objects):
                 pass
@@ -207,23 +225,11 @@ class Rows:
                 seconds[Path(file).stem] += own
             elif function in _OUTSIDE_THE_ENGINE and any(Path(caller[0]).stem == "producer" for caller in callers):
                 seconds[_OUTSIDE_THE_ENGINE[function]] += whole
+        for stage in Stage:
+            seconds.update({stage.name.lower(): engine.laps[stage] / 1e6, "draw": -engine.laps[stage] / 1e6})
         seconds["NumPy and the rest"] = profile.total_tt - seconds.total()
         views = self.views * len(objects)
-        return {"cpu_ms_per_view": {stage: 1000 * spent / views for stage, spent in seconds.most_common()}}
-
-
-@contextmanager
-def _one_core() -> Iterator[None]:
-    """Children inherit the pinning. Where the system has none, CPU time still counts every thread."""
-    if sys.platform != "linux":
-        yield
-        return
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(allowed)})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
+        return {"cpu_ms_per_view": {stage: 1000 * float(spent) / views for stage, spent in seconds.most_common()}}
 
 
 def _as_obj(source: MeshSource, obj: SourceObject) -> bytes:

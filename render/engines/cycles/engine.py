@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from iebench.benchmark.camera import NEAR, TAN_HALF_FIELD_OF_VIEW
+from iebench.benchmark.camera import FLOOR_HEIGHT, NEAR, TAN_HALF_FIELD_OF_VIEW
 from iebench.render import scene
 from iebench.render.engines import Engine, Frame
 from iebench.render.engines.cycles.process import Blender, find_blender
@@ -116,7 +116,7 @@ def _fixed_scene() -> dict[str, Any]:
         "near": NEAR,
         "field_of_view": 2 * np.arctan(TAN_HALF_FIELD_OF_VIEW),
         "filter_radius": scene.FILTER_RADIUS,
-        "floor_height": scene.FLOOR_HEIGHT,
+        "floor_height": FLOOR_HEIGHT,
         "sky": scene.SKY_RADIANCE,
         "sun": {"energy": scene.SUN_STRENGTH, "angle": scene.SUN_ANGLE},
         "spot": {

@@ -12,14 +12,14 @@ from iebench.render.engines.fast.directions import Daylight
 from iebench.render.engines.fast.lanes import Floats, floats, from_bits, maximum, where
 from iebench.render.engines.fast.memory import FloatArray, store
 from iebench.render.engines.fast.vectors import Triple, dot, load3, normalised, plus_scaled, row3, scaled, store3
-from iebench.render.jit import kernel, kernel_part
+from iebench.render.jit import kernel_part
 
 _SKY_RADIANCE = scene.SKY_RADIANCE
 _SUN_SPREAD = 0.07
 """The sun's width as a squared GGX alpha."""
 
 
-@kernel
+@kernel_part
 def light_from_surroundings(
     points: FloatArray,
     blocks: int,
@@ -47,8 +47,8 @@ def light_from_surroundings(
         loss, lobe_gloss, sky_tinted, sky_untinted = brdf.lobe_integrals(lobes, nv, surface)
         direct = sun * (1.0 - surface[2]) * (1 / math.pi) + irradiance * tinted + sky * sky_tinted
         gloss = irradiance * untinted + sky * sky_untinted
-        store3(points, block, fields.DIRECT, (direct, direct, direct))
-        store3(points, block, fields.GLOSS, (gloss, gloss, gloss))
+        store(points, (block, fields.DIRECT), direct)
+        store(points, (block, fields.GLOSS), gloss)
         store3(points, block, fields.BOUNCED, floor)
         store(points, (block, fields.BLOCKED), blocked)
         store(points, (block, fields.OPENNESS), openness)

@@ -22,11 +22,9 @@ from iebench.render.engines.fast.lanes import (
     permute,
     where,
 )
-from iebench.render.engines.fast.materials import turned
 from iebench.render.engines.fast.memory import FloatArray, aligned, gather, load, store
 from iebench.render.engines.fast.patches import (
     DEGREES,
-    EMISSION,
     Grid,
     Patches,
     Samples,
@@ -34,12 +32,12 @@ from iebench.render.engines.fast.patches import (
     facing_bin,
     grid_coordinates,
 )
-from iebench.render.engines.fast.vectors import Triple, load3, read3, scaled, write3
-from iebench.render.jit import kernel, kernel_part
+from iebench.render.engines.fast.vectors import load3, read3, write3
+from iebench.render.jit import kernel_part
 
 _BOUNCES = 3
 _WEIGHT = 3
-_OWN_WEIGHT = 0.2
+_OWN_WEIGHT = 0.05
 """A patch that no line found blocked is taken to face something like itself."""
 _OTHER_DEGREES = 0.001
 """Patches of quite another openness count only where there are no better ones."""
@@ -61,7 +59,7 @@ class Radiosity(NamedTuple):
 
 def new_radiosity(patches: Patches, coarse_axes: int) -> Radiosity:
     sites = aligned((patches.slots[-1] // DEGREES + 1, DEGREES * 4))
-    first, gain, radiance, seen = aligned((4, len(patches.points) * LANES, LANES))
+    first, gain, radiance, seen = aligned((4, len(patches.records) * LANES, LANES))
     return Radiosity(first, gain, radiance, seen, sites, aligned((2 * coarse_axes, LANES)))
 
 
@@ -75,21 +73,9 @@ def _mean_radiance(samples: Samples, owner: int, radiance: FloatArray) -> Floats
 
 
 @kernel_part
-def _set_colours(records: FloatArray, block: int, colours: Triple) -> None:
-    for i in range(LANES):
-        for channel in range(3):
-            records[np.uint64(block * LANES + i), channel] = lane(colours[channel], i)
-
-
-@kernel
-def solve_radiosity(patches: Patches, hue: FloatArray, state: Radiosity) -> None:
-    """The patches' points must have been lit."""
-    points, count = patches.points, len(patches.slots)
-    for block in range(len(points)):
-        light, colour = (fields.light_of_block(points, block), turned(hue, load3(patches.colours, block, 0)))
-        _set_colours(state.first, block, fields.radiance(light, colour, load3(patches.colours, block, EMISSION)))
-        blocked = load(points, (block, fields.BLOCKED))
-        _set_colours(state.gain, block, scaled(fields.bounce_reflectance(light, colour), blocked))
+def solve_radiosity(patches: Patches, state: Radiosity) -> None:
+    """`first` and `gain` must have been set."""
+    count = len(patches.slots)
     store(state.first, 0, 0.0)
     for bounce in range(_BOUNCES):
         source = state.radiance if bounce else state.first
@@ -108,7 +94,7 @@ def solve_radiosity(patches: Patches, hue: FloatArray, state: Radiosity) -> None
         store(state.outward, end, _mean_radiance(patches.outermost, end, state.radiance))
 
 
-@kernel
+@kernel_part
 def add_bounced_light(points: FloatArray, blocks: int, grid: Grid, seen: FloatArray) -> None:
     """Fill each point's blocked directions with what the patches in the eight cells round it see."""
     _, size_x, size_y, size_z = grid.sites.shape

@@ -7,7 +7,7 @@ import numpy as np
 
 from iebench.render.engines.fast.directions import disc_points
 from iebench.render.engines.fast.lanes import LANES, Floats, floats, ints, maximum, minimum, sqrt, total, where
-from iebench.render.engines.fast.memory import FloatArray, gather, load
+from iebench.render.engines.fast.memory import FloatArray, gather4, load
 from iebench.render.engines.fast.vectors import Triple, clamp, mix
 from iebench.render.jit import kernel, kernel_part
 
@@ -28,6 +28,13 @@ def diffuse(nl: Floats, view_schlick: Floats, lv: Floats, roughness: Floats) -> 
     light_schlick, retro = schlick(nl), roughness + roughness * lv
     plain = (1.0 - 0.5 * light_schlick) * (1.0 - 0.5 * view_schlick)
     return plain + retro * (light_schlick + view_schlick + light_schlick * view_schlick * (retro - 1.0))
+
+
+@kernel_part
+def mean_diffuse(roughness: Floats) -> Floats:
+    """`diffuse` over all pairs of directions, weighted by their cosines."""
+    # The means of `schlick`, and of it times the cosine, are 1/21 and 1/84, and that of the cosine is 2/3.
+    return (41 / 42) ** 2 + roughness * (2 / 21 + 4 / 252 - 1 / 441 - 1 / 84**2) + roughness * roughness * 0.0036
 
 
 @kernel_part
@@ -115,5 +122,6 @@ def lobe_integrals(table: FloatArray, nv: Floats, surface: Triple) -> tuple[Floa
     row = ints(clamp(roughness, 0.0, 1.0) * _ROUGHNESS_STEPS + 0.5)
     at = 4 * (row * (_ANGLE_STEPS + 1) + ints(clamp(nv, 0.0, 1.0) * _ANGLE_STEPS + 0.5))
     strength = specular * (1 / _USUAL_SPECULAR)
-    loss, gloss = strength * gather(table, at) + 1e-6, strength * gather(table, at + 1)
-    return (loss, gloss, mix(1.0, gather(table, at + 3), metallic), (1.0 - metallic) * strength * gather(table, at + 2))
+    loss, gloss, sky_gloss, sky_metal = gather4(table, at)
+    untinted = (1.0 - metallic) * strength * sky_gloss
+    return strength * loss + 1e-6, strength * gloss, mix(floats(1.0), sky_metal, metallic), untinted

@@ -1,23 +1,20 @@
 """The camera as the rasteriser needs it, and the pattern of samples in a pixel."""
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from iebench.benchmark.camera import TAN_HALF_FIELD_OF_VIEW
-from iebench.benchmark.camera import Camera as SceneCamera
-from iebench.render import scene
+from iebench.benchmark.camera import FLOOR_HEIGHT, TAN_HALF_FIELD_OF_VIEW
 from iebench.render.engines.fast.lanes import LANES, Floats
 from iebench.render.engines.fast.memory import FloatArray
-from iebench.render.engines.fast.vectors import Triple, plus_scaled, row3, triple
+from iebench.render.engines.fast.raster import projected_bounds
+from iebench.render.engines.fast.shot import Shot, direction_in_mesh, point_in_mesh
+from iebench.render.engines.fast.vectors import Triple, minus, plus_scaled, row3, scaled, set_affine, single
 from iebench.render.jit import kernel_part
 
-Array = NDArray[np.float64]
-
-SAMPLE_X = 3 * np.arange(LANES) % LANES / LANES
+SHEAR = 3 / LANES
+SAMPLE_X = SHEAR * np.arange(LANES) % 1
 SAMPLE_Y = np.arange(LANES) / LANES
 """A lattice in which no two samples of a pixel share a row or a column. One lies at the centre, so a straight edge
 covers over half of a filtered pixel exactly when it covers that centre."""
@@ -37,43 +34,65 @@ class Camera(NamedTuple):
 
     projection: FloatArray
     eye: Triple
-    rays: FloatArray
-    """Rows: the change of a ray with x, with y, and the ray at (0, 0). Each goes one unit of depth."""
+    rays: tuple[Triple, Triple, Triple]
+    """The change of a ray with x, with y, and the ray at (0, 0). Each goes one unit of depth."""
     floor_z: tuple[float, float]
     """The floor's z at y = 0, and its change with y."""
-    sample_x: FloatArray
     sample_spacing: float
     """The distance between samples at unit depth."""
 
 
-@lru_cache(maxsize=4)
-def world_rays(size: int, camera: SceneCamera) -> FloatArray:
-    """Rows: the change of a ray with each pixel rightwards, and downwards, and the ray at the top left corner."""
-    (right, down), forward = TAN_HALF_FIELD_OF_VIEW * camera.axes[:2], camera.axes[2]
-    return np.array([2 * right / size, 2 * down / size, forward - right - down], np.float32)
+@kernel_part
+def world_eye(shot: Shot) -> Triple:
+    return scaled(row3(shot.camera_axes, 2), -shot.camera_distance)
 
 
-def projection_for(size: int, window: Window, view: scene.View) -> FloatArray:
-    focal = size / (2 * TAN_HALF_FIELD_OF_VIEW)
-    x, y = size / 2 - window.left, LANES * (size / 2 - window.top)
-    lens = np.array([[focal, 0, x, 0], [0, LANES * focal, y, 0], [0, 0, 0, 1], [0, 0, 1, 0]])
-    return (lens @ view.camera.world_to_camera @ view.mesh_to_world).astype(np.float32)
+@kernel_part
+def world_rays(size: int, shot: Shot) -> tuple[Triple, Triple, Triple]:
+    """The change of a ray with each pixel rightwards, and downwards, and the ray at the top left corner."""
+    right = scaled(row3(shot.camera_axes, 0), TAN_HALF_FIELD_OF_VIEW)
+    down = scaled(row3(shot.camera_axes, 1), TAN_HALF_FIELD_OF_VIEW)
+    return scaled(right, 2 / size), scaled(down, 2 / size), minus(minus(row3(shot.camera_axes, 2), right), down)
 
 
-def camera_for(size: int, window: Window, view: scene.View) -> Camera:
-    to_pixels = np.array([[1, 0, 0], [0, 1 / LANES, 0], [window.left, window.top, 1]])
-    rays, to_object = to_pixels @ world_rays(size, view.camera), view.object_to_world[:3, :3] / view.scale
-    _, z_per_y, z = (rays[:, 2] / (scene.FLOOR_HEIGHT - view.camera.position[2])).tolist()
-    return Camera(
-        projection_for(size, window, view),
-        triple((view.camera.position - view.object_to_world[:3, 3]) @ to_object),
-        (rays @ to_object).astype(np.float32),
-        (z, z_per_y),
-        SAMPLE_X.astype(np.float32),
-        2 * TAN_HALF_FIELD_OF_VIEW / size / math.sqrt(LANES),
+@kernel_part
+def camera_for(size: int, window: Window, shot: Shot, projection: FloatArray) -> Camera:
+    """`projection` is filled in."""
+    eye, area = point_in_mesh(shot, world_eye(shot)), shot.scale * shot.scale
+    focal, axes = size / (2 * TAN_HALF_FIELD_OF_VIEW) * area, shot.camera_axes
+    right, down = direction_in_mesh(shot, row3(axes, 0)), direction_in_mesh(shot, row3(axes, 1))
+    forward = scaled(direction_in_mesh(shot, row3(axes, 2)), area)
+    set_affine(projection, 0, plus_scaled(scaled(right, focal), forward, size / 2 - window.left), eye)
+    set_affine(
+        projection, 1, scaled(plus_scaled(scaled(down, focal), forward, size / 2 - window.top), float(LANES)), eye
     )
+    set_affine(projection, 3, forward, eye)
+
+    per_x, per_row, first = world_rays(size, shot)
+    per_y = scaled(per_row, 1 / LANES)
+    first = plus_scaled(plus_scaled(first, per_x, float(window.left)), per_row, float(window.top))
+    rays = (
+        single(direction_in_mesh(shot, per_x)),
+        single(direction_in_mesh(shot, per_y)),
+        single(direction_in_mesh(shot, first)),
+    )
+    drop = FLOOR_HEIGHT - world_eye(shot)[2]
+    spacing = 2 * TAN_HALF_FIELD_OF_VIEW / size / math.sqrt(LANES)
+    return Camera(projection, single(eye), rays, (first[2] / drop, per_y[2] / drop), spacing)
+
+
+@kernel_part
+def window_round(vertices: FloatArray, size: int, shot: Shot, projection: FloatArray) -> Window:
+    x0, x1, y0, y1 = projected_bounds(vertices, camera_for(size, Window(0, 0, size, size), shot, projection).projection)
+    left, top = _pixel_at(x0, size), _pixel_at(y0 / LANES, size)
+    return Window(left, top, max(_pixel_at(x1 + 1, size) - left, 0), max(_pixel_at(y1 / LANES + 1, size) - top, 0))
+
+
+@kernel_part
+def _pixel_at(edge: float, size: int) -> int:
+    return math.floor(min(max(edge, -1.0), size + 1.0))
 
 
 @kernel_part
 def ray_through(camera: Camera, x: Floats, y: Floats) -> Triple:
-    return plus_scaled(plus_scaled(row3(camera.rays, 2), row3(camera.rays, 0), x), row3(camera.rays, 1), y)
+    return plus_scaled(plus_scaled(camera.rays[2], camera.rays[0], x), camera.rays[1], y)

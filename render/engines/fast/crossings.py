@@ -21,15 +21,14 @@ from iebench.render.engines.fast.lanes import (
     maximum,
     where,
 )
-from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, load, store
-from iebench.render.engines.fast.occlusion import find_openings, new_openings
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, gather3, load, store
+from iebench.render.engines.fast.occlusion import find_baked_openings, new_openings
 from iebench.render.engines.fast.points import FACING, POSITION
 from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.triangles import Geometry, corner_and_edges, surface_area
 from iebench.render.engines.fast.vectors import (
     cross,
     dot,
-    gather3,
     load3,
     normalised,
     row3,
@@ -59,7 +58,12 @@ class Crossings(NamedTuple):
 
 
 def find_crossings(
-    geometry: Geometry, triangles: raster.Triangles, radius: float, maps: DepthMaps, quality: Quality
+    geometry: Geometry,
+    triangles: raster.Triangles,
+    radius: float,
+    maps: DepthMaps,
+    quality: Quality,
+    queue: raster.Queue,
 ) -> tuple[Crossings, float]:
     """Also returns the area of surface that one crossing stands for."""
     frames = axis_frames(quality.axes, quality.coarse_axes)
@@ -72,14 +76,11 @@ def find_crossings(
     counts = np.zeros((blocks_for(across), across, LANES), np.int32)
     depths = np.zeros((counts.size, _MOST_ON_A_LINE), np.float32)
     faces = np.zeros(depths.shape, np.int32)
-    table, count = raster.set_up_table(), 0
-    for axis, inverse in enumerate(np.linalg.inv(projections)):
-        _draw(triangles, projections[axis], table, (counts, depths, faces, axis))
-        count = _collect(counts, depths, faces, inverse, axis, found, count)
+    count = _cross(triangles, projections, np.linalg.inv(projections), queue, (counts, depths, faces), found)
     _set_facing(geometry, maps.axes, found, blocks_for(count))
     openings = new_openings(blocks_for(count), quality.coarse_axes)
     for side in range(2):
-        find_openings(found.records, blocks_for(count), maps, np.arange(quality.coarse_axes, dtype=np.int32), openings)
+        find_baked_openings(found.records, maps, openings)
         _measure_openness(found.records, side, maps.axes, openings.lanes)
         found.records[: blocks_for(count), FACING : FACING + 3] *= -1
     return Crossings(found.records, *(array[:count] for array in found[1:])), 2 * spacing**2 / len(frames)
@@ -100,8 +101,19 @@ _rasterise = raster.rasteriser(_plot)
 
 
 @kernel
-def _draw(triangles: raster.Triangles, projection: FloatArray, table: FloatArray, target: tuple) -> None:
-    _rasterise(triangles, projection, target[0].shape, floats(0.0), table, target)
+def _cross(
+    triangles: raster.Triangles,
+    projections: FloatArray,
+    inverses: FloatArray,
+    queue: raster.Queue,
+    lines: tuple[IntArray, FloatArray, IntArray],
+    found: Crossings,
+) -> int:
+    count, (counts, depths, faces) = 0, lines
+    for axis in range(len(projections)):
+        _rasterise(triangles, projections[axis], (len(counts), counts.shape[1], 0.0), queue, (*lines, axis))
+        count = _collect(counts, depths, faces, inverses[axis], axis, found, count)
+    return count
 
 
 @kernel_part
@@ -118,7 +130,7 @@ def _insert(depths: FloatArray, faces: IntArray, count: int, depth: float, face:
     return True
 
 
-@kernel
+@kernel_part
 def _collect(
     counts: IntArray,
     depths: FloatArray,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from iebench.render.engines.fast import raster
 from iebench.render.engines.fast.directions import axis_frames
-from iebench.render.engines.fast.lanes import LANES, Floats, Mask, floats, ints, maximum_of_halves, where
+from iebench.render.engines.fast.lanes import LANES, Floats, Mask, ints, maximum_of_halves, where
 from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, load, store
 from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.vectors import clamp
@@ -39,14 +39,18 @@ def parallel_projections(frames: NDArray[np.float64], across: int, spacing: floa
     return projections
 
 
-def bake_depth_maps(triangles: raster.Triangles, radius: float, quality: Quality) -> DepthMaps:
-    bands = blocks_for(min(max(math.ceil(2 * radius / quality.texel_width), 24), _MOST_TEXELS))
-    width, frames = bands * LANES, axis_frames(quality.axes, quality.coarse_axes)
+def map_width(radius: float, quality: Quality) -> int:
+    return LANES * blocks_for(min(max(math.ceil(2 * radius / quality.texel_width), 24), _MOST_TEXELS))
+
+
+def bake_depth_maps(triangles: raster.Triangles, radius: float, quality: Quality, queue: raster.Queue) -> DepthMaps:
+    width, frames = map_width(radius, quality), axis_frames(quality.axes, quality.coarse_axes)
+    bands = width // LANES
     texel_width, z_scale = 2 * radius / (width - 2 * _MARGIN), 0.45 * DEEPEST / radius
     projections = parallel_projections(frames, width, texel_width, z_scale)
     projections[:, 2, 3] = DEEPEST / 2
     texels = aligned((len(frames), 2, bands, width, LANES), np.uint16)
-    _draw(triangles, projections, texels, aligned((bands, width, LANES), np.int32), raster.set_up_table())
+    _draw(triangles, projections, texels, aligned((bands, width, LANES), np.int32), queue)
     axes = frames[:, 2].astype(np.float32)
     return DepthMaps(texels, projections, axes, texel_width, _LIFT * texel_width, z_scale * texel_width**2)
 
@@ -69,11 +73,11 @@ def _draw(
     projections: FloatArray,
     texels: NDArray[np.uint16],
     target: IntArray,
-    table: FloatArray,
+    queue: raster.Queue,
 ) -> None:
     bands, width = target.shape[:2]
     for axis in range(len(texels)):
-        _rasterise(triangles, projections[axis], target.shape, floats(0.0), table, (target, axis))
+        _rasterise(triangles, projections[axis], (bands, width, 0.0), queue, (target, axis))
         for band in range(bands):
             for column in range(width):
                 both = load(target, (band, column))

@@ -1,7 +1,7 @@
 """The finished image: the object over the floor, through the tone curve."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from iebench.render.engines.fast.memory import (
     store_rgb,
 )
 from iebench.render.engines.fast.vectors import clamp, mix
-from iebench.render.jit import kernel, kernel_part
+from iebench.render.jit import kernel_part
 from iebench.render.scene import SKY_RADIANCE, View, display_levels, share_beyond_edge
 
 _BRIGHTEST, _CURVE_STEPS = 17.0, 8191
@@ -40,19 +40,22 @@ class Backdrop(NamedTuple):
     """(row, channel, column) of a background; no rows for a plain floor."""
 
 
-_PLAIN = Backdrop(np.zeros(0, np.float32), aligned((0, 3, LANES)))
+_NO_BACKGROUND = aligned((0, 3, LANES))
 
 
 def backdrop_of(view: View, size: int) -> Backdrop:
-    sky, albedo = _PLAIN
-    _, focal, centre = intrinsics(size)[1].tolist()
-    # An elevation that went through float32 may lie just past the zenith.
-    if (horizon := centre - focal * abs(math.tan(view.camera.elevation))) > -2:
-        sky = share_beyond_edge(horizon - np.arange(horizon + 2)).astype(np.float32)
+    albedo = _NO_BACKGROUND
     if view.background:
         albedo = aligned((size, 3, LANES * blocks_for(size)))
         albedo[..., :size] = view.background.filtered.transpose(0, 2, 1)
-    return Backdrop(sky, albedo)
+    return Backdrop(_sky(view.camera.elevation, size), albedo)
+
+
+@lru_cache(maxsize=4)
+def _sky(elevation: float, size: int) -> FloatArray:
+    _, focal, centre = intrinsics(size)[1].tolist()
+    horizon = centre - focal * abs(math.tan(elevation))  # one that went through float32 may lie just past the zenith
+    return share_beyond_edge(horizon - np.arange(max(horizon + 2, 0))).astype(np.float32)
 
 
 @cache
@@ -73,7 +76,7 @@ def toned(curve: FloatArray, radiance: Floats) -> Floats:
     return gather(curve, ints(sqrt(clamp(radiance, 0.0, _BRIGHTEST)) * (_CURVE_STEPS / _BRIGHTEST**0.5) + 0.5))
 
 
-@kernel
+@kernel_part
 def develop(
     knots: FloatArray,
     step: float,
@@ -87,9 +90,10 @@ def develop(
     mask: NDArray[np.uint8],
 ) -> None:
     """Write a range of `rows`. The floor is interpolated between its `knots`, first down into `line`, then across."""
+    exposed = film.stock.pixels
     for row in range(rows[0], rows[1]):
         above, film_row = int(row / step), row - film.top
-        row_on_film = 0 <= film_row < len(film.pixels)
+        row_on_film = 0 <= film_row < film.height
         sky = backdrop.sky[row] if row < len(backdrop.sky) else np.float32(0.0)
         is_plain = sky == 0 and len(backdrop.albedo) == 0
         for channel in range(TONED if is_plain and not row_on_film else 0, TONED + 3):
@@ -100,11 +104,11 @@ def develop(
             first_knot, film_column = int(column * (1 / step)), column - film.left
             position = clamp(floats(lane_numbers() + column) * (1 / step) - first_knot, 0.0, LANES - 0.5)
             opacity, packed, offset = floats(0.0), ints(0), load(dither, (row, column))
-            on_film = row_on_film and 0 <= film_column < film.pixels.shape[2]
+            on_film = row_on_film and 0 <= film_column < film.width
             if on_film:
-                opacity = load(film.pixels, (film_row, OPACITY, film_column))
-                if film.channels > COVERAGE:
-                    coverage = minimum(load(film.pixels, (film_row, COVERAGE, film_column)), 1.0)
+                opacity = load(exposed, (film_row, OPACITY, film_column))
+                if len(mask):
+                    coverage = minimum(load(exposed, (film_row, COVERAGE, film_column)), 1.0)
                     store_grey(mask, (row, column), ints(coverage * 255.0 + 0.5))
             if not is_plain:
                 for channel in range(3):
@@ -113,12 +117,12 @@ def develop(
                         light *= load(backdrop.albedo, (row, channel, column))
                     light = mix(light, floats(SKY_RADIANCE), sky) * (1.0 - opacity)
                     if on_film:
-                        light += load(film.pixels, (film_row, channel, film_column))
+                        light += load(exposed, (film_row, channel, film_column))
                     packed |= ints(minimum(toned(curve, light) + offset, 255.0)) << 8 * channel
             elif bits(opacity > 0.0):
                 for channel in range(3):
                     behind = _between(line, channel, first_knot, position) * (1.0 - opacity)
-                    level = toned(curve, behind + load(film.pixels, (film_row, channel, film_column)))
+                    level = toned(curve, behind + load(exposed, (film_row, channel, film_column)))
                     packed |= ints(minimum(level + offset, 255.0)) << 8 * channel
             else:
                 for channel in range(3):

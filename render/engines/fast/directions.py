@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from iebench.render import scene
 from iebench.render.engines.fast.memory import FloatArray, IntArray
 from iebench.render.engines.fast.vectors import dot, row3
-from iebench.render.jit import kernel
+from iebench.render.jit import kernel_part
 
 Array = NDArray[np.float64]
 
@@ -75,17 +75,24 @@ class Daylight(NamedTuple):
     """For each coarse axis, how much of the cell round its positive end is above the horizon."""
 
 
-def daylight(count: int, coarse: int, rotation: Array) -> Daylight:
+class Sky(NamedTuple):
+    """What `daylight` works from, and its room."""
+
+    frames: Array
+    sun_by_height: Array
+    room: Daylight
+
+
+def new_sky(count: int, coarse: int) -> Sky:
     frames, axes = np.empty((count, 3, 3), np.float32), np.empty((2, count), np.int32)
     directions, irradiance, sky_share = (np.empty(shape, np.float32) for shape in ((count, 3), count, coarse))
-    whole = Daylight(frames, axes[0], directions, irradiance, axes[1], sky_share)
-    suns, in_use = _weigh_axes(axis_frames(count, coarse), np.ascontiguousarray(rotation), _sun_by_height(count), whole)
-    return Daylight(frames, axes[0, :suns], directions, irradiance[:suns], axes[1, :in_use], sky_share)
+    room = Daylight(frames, axes[0], directions, irradiance, axes[1], sky_share)
+    return Sky(axis_frames(count, coarse), _sun_by_height(count), room)
 
 
-@kernel
-def _weigh_axes(frames: Array, rotation: Array, sun_by_height: Array, out: Daylight) -> tuple[int, int]:
-    """Returns how many axes carry the sun, and how many are in use."""
+@kernel_part
+def daylight(sky: Sky, rotation: Array) -> Daylight:
+    frames, sun_by_height, out = sky
     coarse, suns, in_use = len(out.sky_share), 0, 0
     lean_x = lean_y = spread = 0.0
     for axis in range(len(frames)):
@@ -113,4 +120,5 @@ def _weigh_axes(frames: Array, rotation: Array, sun_by_height: Array, out: Dayli
         on_floor += out.sun_irradiance[i] * abs(z)
     for i in range(suns):
         out.sun_irradiance[i] *= _SUN_IRRADIANCE / on_floor
-    return suns, in_use
+    sun_axes, irradiance = out.sun_axes[:suns], out.sun_irradiance[:suns]
+    return Daylight(out.frames, sun_axes, out.sun_directions, irradiance, out.axes_in_use[:in_use], out.sky_share)

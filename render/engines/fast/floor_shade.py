@@ -6,16 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from iebench.benchmark.camera import FLOOR_HEIGHT
 from iebench.render import scene
 from iebench.render.engines.fast.depth_maps import DepthMaps
 from iebench.render.engines.fast.directions import Daylight
-from iebench.render.engines.fast.lanes import LANES, bits, floats, lane_numbers, total, where
-from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, load, store
+from iebench.render.engines.fast.lanes import LANES, floats, lane_numbers, total, where
+from iebench.render.engines.fast.memory import FloatArray, aligned, load, store
 from iebench.render.engines.fast.quality import Quality
-from iebench.render.engines.fast.vectors import bilinear
-from iebench.render.jit import kernel
+from iebench.render.engines.fast.shot import Shot, centre_of
+from iebench.render.engines.fast.vectors import Triple, bilinear, minus, row3, scaled, single
+from iebench.render.jit import kernel, kernel_part
 
-GRID_POINTS = 48
+_SKY_RADIANCE = scene.SKY_RADIANCE
 _SILHOUETTE_POINTS = 24
 _STEPS_IN_AN_OCTAVE = 3
 _LOWEST = 0.15
@@ -28,6 +30,7 @@ class Silhouettes(NamedTuple):
     cover: FloatArray
     """(axis, row, column), zero at the edges."""
     half_width: float
+    """In the mesh's units."""
 
 
 class FloorShade(NamedTuple):
@@ -36,6 +39,10 @@ class FloorShade(NamedTuple):
     left: float
     top: float
     spacing: float
+    height: float
+    """Of the object's centre above the floor."""
+    above_floor: float
+    """Roughly the share of the object that is."""
 
 
 class Outlines:
@@ -50,13 +57,14 @@ class Outlines:
             LANES * maps.texel_width,
         )
         self._radius, self._axes = radius, (quality.axes, quality.coarse_axes)
-        self._by_step: dict[int, list[Silhouettes]] = {}
+        self._by_step: dict[int, tuple[Silhouettes, Silhouettes]] = {}
 
-    def at_scale(self, scale: float) -> list[Silhouettes]:
+    def at_scale(self, scale: float) -> tuple[Silhouettes, Silhouettes]:
         """One set for all the axes, and a more blurred one for the coarse axes. A small object is more blurred."""
         if (step := round(_STEPS_IN_AN_OCTAVE * math.log2(scale))) not in self._by_step:
-            self._by_step[step] = [self._blurred(axes, 2 ** (-step / _STEPS_IN_AN_OCTAVE)) for axes in self._axes]
-        return [Silhouettes(cover, half_width * scale) for cover, half_width in self._by_step[step]]
+            fine, coarse = (self._blurred(axes, 2 ** (-step / _STEPS_IN_AN_OCTAVE)) for axes in self._axes)
+            self._by_step[step] = fine, coarse
+        return self._by_step[step]
 
     def _blurred(self, axes: int, distance: float) -> Silhouettes:
         sigma = math.hypot(0.4 * math.sqrt(2 * math.pi / axes) * distance, self._radius / _SILHOUETTE_POINTS)
@@ -79,65 +87,72 @@ def _count_texels(texels: NDArray[np.uint16], cover: FloatArray) -> None:
                 cover[axis, band, tile] = total(filled) / (LANES * LANES)
 
 
-class FloorShader:
-    """Builds one view's `FloorShade`: the sun's shadow first, since the object's glow depends on it."""
-
-    def __init__(self, object_to_world: np.ndarray, radius: float, daylight: Daylight) -> None:
-        x, y, z = object_to_world[:3, 3].tolist()
-        half_width = 2 + radius
-        spacing = 2 * half_width / (GRID_POINTS - 1)
-        self.shade = FloorShade(aligned((3, GRID_POINTS, GRID_POINTS)), x - half_width, y - half_width, spacing)
-        self._daylight, self._height = daylight, z - scene.FLOOR_HEIGHT
-        self._above_floor = min(max(0.5 + self._height / radius, 0.0), 1.0)
-
-    def add_sun_shadow(self, silhouettes: Silhouettes) -> None:
-        axes = self._daylight.sun_axes
-        lost = self._daylight.sun_irradiance * np.abs(self._daylight.frames[axes, 2, 2])
-        self._add(silhouettes, axes, np.repeat(-lost[:, None], 3, axis=1))
-
-    def add_glow(self, silhouettes: Silhouettes, outward_radiance: FloatArray) -> None:
-        """The floor sees the object's underside in place of the sky."""
-        axes = np.arange(len(silhouettes.cover), dtype=np.int32)
-        z = self._daylight.frames[: len(axes), 2, 2]
-        gained = outward_radiance[2 * axes + (z > 0), :3] - scene.SKY_RADIANCE
-        self._add(silhouettes, axes, gained * (np.abs(z) * (2 * math.pi / len(axes)))[:, None])
-
-    def _add(self, silhouettes: Silhouettes, axes: IntArray, irradiance: FloatArray) -> None:
-        _project(silhouettes, self._daylight.frames, axes, irradiance * self._above_floor, self._height, self.shade)
+def new_shade_grid(quality: Quality) -> FloatArray:
+    """The last axis has room for a block of lanes that starts at the grid's edge."""
+    return aligned((3, quality.shade_points, quality.shade_points + LANES))
 
 
-@kernel
-def _project(
-    silhouettes: Silhouettes,
-    frames: FloatArray,
-    axes: IntArray,
-    irradiance: FloatArray,
-    height: float,
-    shade: FloorShade,
-) -> None:
-    """Cast each axis's silhouette on the floor, times its irradiance. The grid's edges stay zero."""
-    middle, half_width = (GRID_POINTS - 1) / 2, silhouettes.half_width
-    centre = (_SILHOUETTE_POINTS - 1) / 2
-    for i in range(len(axes)):
-        frame, cover = frames[axes[i]], silhouettes.cover[axes[i]]
-        if abs(frame[2, 2]) < _LOWEST:
-            continue
-        slope = frame[2, 1] / frame[2, 2]
-        reach = half_width * math.sqrt(1 + slope * slope)
-        first, last = (
-            middle + (-height * slope - reach) / shade.spacing,
-            middle + (-height * slope + reach) / shade.spacing,
+@kernel_part
+def blank_shade(shot: Shot, radius: float, change: FloatArray) -> FloorShade:
+    for place in range(0, change.size, LANES):
+        store(change, (0, 0, place), 0.0)
+    (x, y, z), half_width = centre_of(shot), 2 + radius * shot.scale
+    above_floor = min(max(0.5 + (z - FLOOR_HEIGHT) / (radius * shot.scale), 0.0), 1.0)
+    spacing = 2 * half_width / (change.shape[1] - 1)
+    return FloorShade(change, x - half_width, y - half_width, spacing, z - FLOOR_HEIGHT, above_floor)
+
+
+@kernel_part
+def add_sun_shadow(silhouettes: Silhouettes, scale: float, daylight: Daylight, shade: FloorShade) -> None:
+    for i, axis in enumerate(daylight.sun_axes):
+        lost = -daylight.sun_irradiance[i] * abs(daylight.frames[axis, 2, 2])
+        _cast(
+            silhouettes.cover[axis],
+            silhouettes.half_width * scale,
+            daylight.frames[axis],
+            single((lost, lost, lost)),
+            shade,
         )
-        for row in range(int(max(first + 1, 1.0)), int(min(last + 1, GRID_POINTS - 1.0))):
-            y = (row - middle) * shade.spacing
-            for column in range(0, GRID_POINTS, LANES):
-                offset = floats(lane_numbers() + column) - middle
-                u = offset * (shade.spacing * frame[0, 0]) + (y * frame[0, 1] - height * frame[0, 2])
-                v = offset * (shade.spacing * frame[1, 0]) + (y * frame[1, 1] - height * frame[1, 2])
-                inside = (u * u + v * v < half_width * half_width) & (abs(offset) < middle)
-                if bits(inside):
-                    hidden = bilinear(cover, u * (centre / half_width) + centre, v * (centre / half_width) + centre)
-                    hidden = where(inside, hidden, 0.0)
-                    for channel in range(3):
-                        at = channel, row, column
-                        store(shade.change, at, load(shade.change, at) + hidden * irradiance[i, channel])
+
+
+@kernel_part
+def add_glow(
+    silhouettes: Silhouettes, scale: float, daylight: Daylight, outward: FloatArray, shade: FloorShade
+) -> None:
+    """The floor sees the object's underside, whose radiance is `outward`, in place of the sky."""
+    axes = len(silhouettes.cover)
+    for axis in range(axes):
+        z = daylight.frames[axis, 2, 2]
+        gained = minus(row3(outward, 2 * axis + (z > 0)), (_SKY_RADIANCE, _SKY_RADIANCE, _SKY_RADIANCE))
+        irradiance = single(scaled(gained, abs(z) * (2 * math.pi / axes)))
+        _cast(silhouettes.cover[axis], silhouettes.half_width * scale, daylight.frames[axis], irradiance, shade)
+
+
+@kernel_part
+def _cast(cover: FloatArray, half_width: float, frame: FloatArray, irradiance: Triple, shade: FloorShade) -> None:
+    """Cast one axis's silhouette on the floor, times its irradiance. The grid's edges stay zero."""
+    if abs(frame[2, 2]) < _LOWEST:
+        return
+    middle, centre = (shade.change.shape[1] - 1) / 2, (_SILHOUETTE_POINTS - 1) / 2
+    first_column, end_column = _reach(frame[2, 0] / frame[2, 2], half_width, shade)
+    first_row, end_row = _reach(frame[2, 1] / frame[2, 2], half_width, shade)
+    for column in range(first_column, end_column, LANES):
+        x = floats(lane_numbers() + column) - middle
+        weight = where(x < middle, shade.above_floor, 0.0)
+        u_at_middle = x * (shade.spacing * frame[0, 0]) - shade.height * frame[0, 2]
+        v_at_middle = x * (shade.spacing * frame[1, 0]) - shade.height * frame[1, 2]
+        for row in range(first_row, end_row):
+            y = floats(row - middle) * shade.spacing
+            u, v = u_at_middle + y * frame[0, 1], v_at_middle + y * frame[1, 1]
+            hidden = weight * bilinear(cover, u * (centre / half_width) + centre, v * (centre / half_width) + centre)
+            for channel in range(3):
+                at = channel, row, column
+                store(shade.change, at, load(shade.change, at) + hidden * irradiance[channel])
+
+
+@kernel_part
+def _reach(slope: float, half_width: float, shade: FloorShade) -> tuple[int, int]:
+    """The rows or the columns of the grid on which a silhouette falls."""
+    last, reach = shade.change.shape[1] - 1.0, half_width * math.sqrt(1 + slope * slope) / shade.spacing
+    middle = last / 2 - shade.height * slope / shade.spacing
+    return int(min(max(middle - reach + 1, 1.0), last)), int(min(max(middle + reach + 1, 1.0), last))

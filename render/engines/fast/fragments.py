@@ -4,27 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iebench.render.engines.fast import points as fields
 from iebench.render.engines.fast.camera import SAMPLE_X, Camera, ray_through
 from iebench.render.engines.fast.lanes import LANES, bits, floats, lowest_bit, where
-from iebench.render.engines.fast.memory import FloatArray, IntArray, gather, load, store
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, gather, gather3, load, prefetch, store
 from iebench.render.engines.fast.triangles import Geometry, corner_and_edges
 from iebench.render.engines.fast.vectors import (
+    Triple,
     clamp,
     cross,
     dot,
-    gather3,
     minus,
     normalised,
     plus_scaled,
     scaled,
-    store3,
     where3,
 )
 from iebench.render.engines.fast.visibility import NO_FACE, TRANSPARENT_LAYERS, Layers
-from iebench.render.jit import kernel
+from iebench.render.jit import kernel_part
 
-MOST_IN_A_PIXEL = LANES * (1 + TRANSPARENT_LAYERS)
+POSITION, FACING, NORMAL, SAMPLES = 0, 3, 6, 9
+"""Rows of `Fragments.fields`. The first three are as for shading points; the last counts the samples."""
+_AT_ONCE, _AHEAD = 1 << 14, 4 * LANES
+_MOST_IN_A_PIXEL = LANES * (1 + TRANSPARENT_LAYERS)
 
 
 def _centroids() -> FloatArray:
@@ -34,60 +35,93 @@ def _centroids() -> FloatArray:
     return np.column_stack([members @ SAMPLE_X / size, members @ np.arange(LANES) / size, size]).astype(np.float32)
 
 
-class Fragments(NamedTuple):
-    """Pixel after pixel, and within a pixel from front to back."""
+_CENTROIDS = _centroids()
 
-    columns: IntArray
-    rows: IntArray
+
+class Fragments(NamedTuple):
+    """Quad after quad of 2 x 2 pixels, and within a pixel from front to back."""
+
+    places: IntArray
+    """The row shifted up by 16 bits, plus the column."""
     samples: IntArray
     """One bit for each."""
     faces: IntArray
     materials: IntArray
-    points: FloatArray
-    """Each fragment as a shading point."""
-    centroids: FloatArray
+    fields: FloatArray
+    """(field, fragment)."""
+    quad_starts: IntArray
+    """Each quad's first fragment, and then the number of fragments. Empty quads are left out."""
 
 
-def new_fragments(capacity: int) -> Fragments:
-    columns, rows, samples, faces, materials = np.zeros((5, capacity + LANES), np.int32)
-    return Fragments(columns, rows, samples, faces, materials, fields.new_points(capacity), _centroids())
+def new_fragments(width: int) -> Fragments:
+    capacity = _AT_ONCE + 2 * width * _MOST_IN_A_PIXEL + 2 * _AHEAD
+    places, samples, faces, materials, quad_starts = aligned((5, capacity), np.int32)
+    return Fragments(places, samples, faces, materials, aligned((SAMPLES + 1, capacity)), quad_starts)
 
 
-@kernel
-def list_fragments(layers: Layers, width: int, row: int, height: int, fragments: Fragments) -> tuple[int, int]:
-    """List rows from `row` on, while another surely fits. Returns the fragments' number and the next row."""
-    count = 0
-    while row < height and count + width * MOST_IN_A_PIXEL + LANES <= len(fragments.faces):
-        for column in range(width):
-            pixel = row * width + column
-            transparent = layers.counts[np.uint64(pixel)]
-            for place in range(transparent + 1):
-                layer = place + 1 if place < transparent else 0
-                faces = load(layers.faces, (layer, pixel))
-                pending = bits(faces > NO_FACE)
-                while pending:
-                    face = layers.faces[np.uint64(layer), np.uint64(pixel), np.uint64(lowest_bit(pending))]
-                    samples, at = bits(faces == face), np.uint64(count)
-                    pending &= ~samples
-                    fragments.columns[at], fragments.rows[at] = column, row
-                    fragments.samples[at], fragments.faces[at] = samples, face
-                    count += 1
-        row += 1
-    for spare in range(count, count + LANES):  # lanes past the end are computed too, and must name a real face
-        fragments.faces[spare] = 0
-    return count, row
+@kernel_part
+def load_field3(fragments: Fragments, field: int, first: int) -> Triple:
+    fields = fragments.fields
+    return load(fields, (field, first)), load(fields, (field + 1, first)), load(fields, (field + 2, first))
 
 
-@kernel
-def locate_fragments(
-    geometry: Geometry, material_table: FloatArray, camera: Camera, fragments: Fragments, count: int
-) -> None:
+@kernel_part
+def _store_field3(fragments: Fragments, field: int, first: int, value: Triple) -> None:
+    store(fragments.fields, (field, first), value[0])
+    store(fragments.fields, (field + 1, first), value[1])
+    store(fragments.fields, (field + 2, first), value[2])
+
+
+@kernel_part
+def read_field3(fragments: Fragments, field: int, fragment: int) -> Triple:
+    fields, at = fragments.fields, np.uint64(fragment)
+    return fields[np.uint64(field), at], fields[np.uint64(field + 1), at], fields[np.uint64(field + 2), at]
+
+
+@kernel_part
+def list_fragments(layers: Layers, width: int, row: int, height: int, fragments: Fragments) -> tuple[int, int, int]:
+    """List pairs of rows from `row` on, until there are enough. Returns the fragments, the quads and the next row."""
+    count = quads = 0
+    while row < height and count < _AT_ONCE:
+        for column in range(0, width, 2):
+            fragments.quad_starts[np.uint64(quads)] = before = count
+            for corner in range(4):
+                x, y = column + (corner & 1), row + (corner >> 1)
+                if x < width and y < height:
+                    count = _list_pixel(layers, y * width + x, y << 16 | x, fragments, count)
+            quads += count > before
+        row += 2
+    fragments.quad_starts[quads] = count
+    store(fragments.faces, count, 0)  # lanes past the end are computed too, and must name a real face
+    return count, quads, row
+
+
+@kernel_part
+def _list_pixel(layers: Layers, pixel: int, place: int, fragments: Fragments, count: int) -> int:
+    transparent = layers.counts[np.uint64(pixel)]
+    for depth in range(transparent + 1):
+        layer = depth + 1 if depth < transparent else 0
+        faces = load(layers.faces, (layer, pixel))
+        pending = bits(faces > NO_FACE)
+        while pending:
+            face = layers.faces[np.uint64(layer), np.uint64(pixel), np.uint64(lowest_bit(pending))]
+            samples, at = bits(faces == face), np.uint64(count)
+            pending &= ~samples
+            fragments.places[at], fragments.samples[at], fragments.faces[at] = place, samples, face
+            count += 1
+    return count
+
+
+@kernel_part
+def locate_fragments(geometry: Geometry, camera: Camera, fragments: Fragments, count: int) -> None:
     """Meet each fragment's face with the ray through its centre, and turn the face's normals towards the camera."""
     for first in range(0, count, LANES):
-        faces, centroid = (load(fragments.faces, first), 3 * load(fragments.samples, first))
-        x = floats(load(fragments.columns, first)) + gather(fragments.centroids, centroid)
-        y = floats(load(fragments.rows, first) * LANES) + gather(fragments.centroids, centroid + 1)
-        ray = ray_through(camera, x, y)
+        coming = load(fragments.faces, first + _AHEAD)  # a scan's faces are not in the cache
+        prefetch(geometry.faces, 3 * coming)
+        prefetch(geometry.normals, 9 * coming + 4)
+        faces, places = load(fragments.faces, first), load(fragments.places, first)
+        x, y, samples = gather3(_CENTROIDS, 3 * load(fragments.samples, first))
+        ray = ray_through(camera, x + floats(places & 0xFFFF), y + floats((places >> 16) * LANES))
         corner, first_edge, second_edge = corner_and_edges(geometry, faces)
         facing, sweep = (cross(first_edge, second_edge), cross(minus(camera.eye, corner), ray))
         approach = dot(facing, ray)
@@ -98,11 +132,8 @@ def locate_fragments(
         normal = plus_scaled(normal, gather3(geometry.normals, 9 * faces + 6), v)
         facing, side = normalised(facing), where(approach > 0.0, -1.0, 1.0)
         normal = where3(dot(normal, normal) > 1e-12, normal, facing)
-        block, position = (first // LANES, plus_scaled(plus_scaled(corner, first_edge, u), second_edge, v))
-        store3(fragments.points, block, fields.POSITION, position)
-        store3(fragments.points, block, fields.FACING, scaled(facing, side))
-        store3(fragments.points, block, fields.NORMAL, scaled(normalised(normal), side))
-        store3(fragments.points, block, fields.TO_VIEWER, normalised(minus(camera.eye, position)))
-        materials = gather(geometry.face_materials, faces)
-        store(fragments.materials, first, materials)
-        fields.store_material(fragments.points, block, material_table, materials)
+        _store_field3(fragments, POSITION, first, plus_scaled(plus_scaled(corner, first_edge, u), second_edge, v))
+        _store_field3(fragments, FACING, first, scaled(facing, side))
+        _store_field3(fragments, NORMAL, first, scaled(normalised(normal), side))
+        store(fragments.fields, (SAMPLES, first), samples)
+        store(fragments.materials, first, gather(geometry.face_materials, faces))

@@ -130,6 +130,17 @@ def ints(_: Any, value: Any) -> Any:
 
 
 @primitive
+def nearest(_: Any, value: Any) -> Any:
+    """The nearest whole numbers, for values within four million. Others, and NaN, give some number, and no fault."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        shift = FLOATS.llvm([1.5 * 2**23] * LANES)  # adding it pushes the fraction out of the mantissa
+        return builder.sub(*(builder.bitcast(each, INTS.llvm) for each in (builder.fadd(x, shift), shift)))
+
+    return _emit(INTS(FLOATS), emit)
+
+
+@primitive
 def lane_numbers(_: Any) -> Any:
     return _emit(INTS(), lambda builder: INTS.llvm(list(range(LANES))))
 
@@ -162,20 +173,32 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
     return _choose(">", a, b)
 
 
+def _greater_halves(builder: Any, *values: Any) -> Any:
+    halves = [builder.bitcast(value, ir.VectorType(ir.IntType(16), 2 * LANES)) for value in values]
+    return builder.bitcast(builder.select(builder.icmp_unsigned(">", *halves), *halves), INTS.llvm)
+
+
 @primitive
 def maximum_of_halves(_: Any, a: Any, b: Any) -> Any:
     """The maximum of the low 16 bits and, separately, of the high 16 bits."""
-
-    def emit(builder: Any, *values: Any) -> Any:
-        halves = [builder.bitcast(value, ir.VectorType(ir.IntType(16), 2 * LANES)) for value in values]
-        return builder.bitcast(builder.select(builder.icmp_unsigned(">", *halves), *halves), INTS.llvm)
-
-    return _emit(INTS(INTS, INTS), emit)
+    return _emit(INTS(INTS, INTS), _greater_halves)
 
 
 @primitive
 def sqrt(_: Any, value: Any) -> Any:
     return _emit(FLOATS(FLOATS), lambda builder, x: call_llvm(builder, "sqrt.v8f32", x.type, x))
+
+
+@primitive
+def exponent(_: Any, value: Any) -> Any:
+    """The whole part of the base 2 logarithm of positive numbers."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        return builder.sub(
+            builder.lshr(builder.bitcast(x, INTS.llvm), INTS.llvm([23] * LANES)), INTS.llvm([127] * LANES)
+        )
+
+    return _emit(INTS(FLOATS), emit)
 
 
 @primitive
@@ -204,15 +227,19 @@ def total(_: Any, value: Any) -> Any:
 
 
 @primitive
-def pair_sums(_: Any, a: Any, b: Any) -> Any:
-    """The four sums of neighbouring lanes of `a`, then those of `b`. Three rounds give eight totals at once."""
+def totals(_: Any, eight: Any) -> Any:
+    """Lane i is the total of `eight[i]`."""
 
-    def emit(builder: Any, *both: Any) -> Any:
-        evens = list(range(0, 2 * LANES, 2))
-        halves = (builder.shuffle_vector(*both, INTS.llvm([lane + odd for lane in evens])) for odd in (0, 1))
-        return builder.fadd(*halves)
+    def emit(builder: Any, given: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, given)
+        neighbours, halves = [0, 2, 8, 10, 4, 6, 12, 14], [0, 1, 2, 3, 8, 9, 10, 11]
+        for picks, partner in ((neighbours, 1), (neighbours, 1), (halves, 4)):
+            sides = [INTS.llvm([pick + step for pick in picks]) for step in (0, partner)]
+            pairs = zip(values[::2], values[1::2], strict=True)
+            values = [builder.fadd(*(builder.shuffle_vector(a, b, side) for side in sides)) for a, b in pairs]
+        return values[0]
 
-    return _emit(FLOATS(FLOATS, FLOATS), emit)
+    return _emit(FLOATS(types.UniTuple(FLOATS, LANES)), emit)
 
 
 @primitive
@@ -223,6 +250,11 @@ def smallest(_: Any, value: Any) -> Any:
 @primitive
 def largest(_: Any, value: Any) -> Any:
     return _reduce(value, lambda builder, a, b: builder.select(_compare(builder, ">", a, b), a, b))
+
+
+@primitive
+def largest_of_halves(_: Any, value: Any) -> Any:
+    return _reduce(INTS, _greater_halves)
 
 
 @primitive
@@ -252,7 +284,8 @@ def bits(_: Any, mask: Any) -> Any:
 
 @primitive
 def from_bits(_: Any, number: Any) -> Any:
-    return _emit(MASK(types.uint8), lambda builder, x: builder.bitcast(x, MASK.llvm))
+    """The inverse of `bits`, from a number's lowest eight."""
+    return _emit(MASK(number), lambda builder, x: builder.bitcast(builder.trunc(x, ir.IntType(LANES)), MASK.llvm))
 
 
 @primitive

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from iebench.render.engines.fast.lanes import FLOATS, INT32, INTS, LANES, convert, primitive
+from iebench.render.engines.fast.lanes import FLOATS, INT32, INTS, LANES, LanesType, call_llvm, convert, primitive
 
 FloatArray: TypeAlias = NDArray[np.float32]
 IntArray: TypeAlias = NDArray[np.int32]
@@ -66,7 +66,7 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any, vector: Any) -
 @primitive
 def load(_: Any, array: Any, index: Any) -> Any:
     """Eight neighbouring numbers, from `array[index]` on."""
-    kind = FLOATS if array.dtype == types.float32 else INTS
+    kind = _kind(array)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature.args, values, _stored(context, array))
@@ -77,7 +77,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @primitive
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    kind = FLOATS if array.dtype == types.float32 else INTS
+    kind = _kind(array)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         lanes = builder.trunc(convert(context, builder, values[2], value, kind), _stored(context, array))
@@ -108,20 +108,108 @@ def store_rgb(_: Any, array: Any, index: Any, value: Any) -> Any:
     return _store_bytes(array, index, 3)
 
 
+def _addresses(context: Any, builder: Any, array: Any, value: Any, offsets: list[Any], length: int) -> list[Any]:
+    """Where runs of `length` numbers start."""
+    source = context.make_array(array)(context, builder, value)
+    for offset in offsets:
+        _check(context, builder, source, builder.add(offset, _INT64(length - 1)))
+    return [builder.gep(source.data, [offset]) for offset in offsets]
+
+
+def _one_by_one(builder: Any, offsets: Any) -> list[Any]:
+    """LLVM sees through this when the lanes are all equal, and then loads only once."""
+    return [builder.zext(builder.extract_element(offsets, INT32(i)), _INT64) for i in range(LANES)]
+
+
+def _two_by_two(builder: Any, offsets: Any) -> list[Any]:
+    """Halves the slow moves out of lanes."""
+    pairs = builder.bitcast(offsets, ir.VectorType(_INT64, LANES // 2))
+    each = [builder.extract_element(pairs, INT32(i)) for i in range(LANES // 2)]
+    return [half for pair in each for half in (builder.and_(pair, _INT64(0xFFFFFFFF)), builder.lshr(pair, _INT64(32)))]
+
+
+def _loaded(context: Any, builder: Any, signature: Any, value: Any, offsets: list[Any]) -> Any:
+    """By eight plain loads: x86's gather instruction is slower on AMD and on patched Intel."""
+    result = _stored(context, signature.args[0])(None)
+    for i, address in enumerate(_addresses(context, builder, signature.args[0], value, offsets, 1)):
+        result = builder.insert_element(result, builder.load(address), INT32(i))
+    return builder.zext(result, signature.return_type.llvm)
+
+
+def _kind(array: Any) -> LanesType:
+    return FLOATS if array.dtype == types.float32 else INTS
+
+
 @primitive
 def gather(_: Any, array: Any, offsets: Any) -> Any:
-    """`array.flat[offsets]`, by eight plain loads: x86's gather instruction is slower on AMD and on patched Intel."""
-    kind = FLOATS if array.dtype == types.float32 else INTS
+    """`array.flat[offsets]`."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source = context.make_array(array)(context, builder, values[0])
-        pairs = builder.bitcast(values[1], ir.VectorType(_INT64, LANES // 2))  # halves the slow moves out of lanes
-        result = _stored(context, array)(None)
-        for i in range(LANES):
-            pair = builder.extract_element(pairs, INT32(i // 2))
-            offset = builder.lshr(pair, _INT64(32)) if i % 2 else builder.and_(pair, _INT64(0xFFFFFFFF))
-            _check(context, builder, source, offset)
-            result = builder.insert_element(result, builder.load(builder.gep(source.data, [offset])), INT32(i))
-        return builder.zext(result, kind.llvm)
+        return _loaded(context, builder, signature, values[0], _two_by_two(builder, values[1]))
 
-    return kind(array, INTS), lower
+    return _kind(array)(array, INTS), lower
+
+
+@primitive
+def gather_from(_: Any, array: Any, offsets: Any, start: Any) -> Any:
+    """`array.flat[start + offsets]`, for when the same offsets serve several starts."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        offsets = [builder.add(offset, values[2]) for offset in _one_by_one(builder, values[1])]
+        return _loaded(context, builder, signature, values[0], offsets)
+
+    return _kind(array)(array, INTS, types.int64), lower
+
+
+@primitive
+def prefetch(_: Any, array: Any, offsets: Any) -> Any:
+    """Start to bring what `gather` will read into the cache. An offset outside the array does no harm."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        for i in range(LANES):
+            address = builder.bitcast(
+                builder.gep(data, [builder.extract_element(values[1], INT32(i))]), cgutils.voidptr_t
+            )
+            call_llvm(builder, "prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+
+    return types.none(array, INTS), lower
+
+
+def _gather_runs(array: Any, length: int) -> Any:
+    """Load each lane's run whole, and transpose."""
+    kind = _kind(array)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def pick(a: Any, b: Any, picks: list[int]) -> Any:
+            return builder.shuffle_vector(a, b, ir.VectorType(INT32, len(picks))(picks))
+
+        run = ir.VectorType(kind.llvm.element, length)
+        addresses = _addresses(context, builder, array, values[0], _one_by_one(builder, values[1]), length)
+        runs = [builder.load(builder.bitcast(address, run.as_pointer()), align=4) for address in addresses]
+        padded = [pick(each, run(ir.Undefined), [min(i, length) for i in range(4)]) for each in runs]
+        rows = [pick(padded[i], padded[i + 4], list(range(LANES))) for i in range(4)]
+        fields = []
+        for i in range(length):
+            mixed = [i // 2 * 2 + place for place in (0, 8, 1, 9, 4, 12, 5, 13)]
+            halves = (pick(rows[0], rows[1], mixed), pick(rows[2], rows[3], mixed))
+            fields.append(pick(*halves, [i % 2 * 2 + place for place in (0, 1, 8, 9, 4, 5, 12, 13)]))
+        return context.make_tuple(builder, signature.return_type, fields)
+
+    return types.UniTuple(kind, length)(array, INTS), lower
+
+
+@primitive
+def gather2(_: Any, array: Any, offsets: Any) -> Any:
+    """`gather` at `offsets` and at `offsets + 1`, for little more than the cost of one. Likewise the next two."""
+    return _gather_runs(array, 2)
+
+
+@primitive
+def gather3(_: Any, array: Any, offsets: Any) -> Any:
+    return _gather_runs(array, 3)
+
+
+@primitive
+def gather4(_: Any, array: Any, offsets: Any) -> Any:
+    return _gather_runs(array, 4)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from iebench.render.engines.fast import points as fields
+from iebench.render.engines.fast.brdf import lobe_integrals, lobe_table, mean_diffuse
 from iebench.render.engines.fast.crossings import OPENNESS, Crossings
 from iebench.render.engines.fast.lanes import LANES, Floats, Ints, floats, ints, lane, maximum, sqrt, where
-from iebench.render.engines.fast.materials import Materials, colour_at, emission_of
-from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, load
+from iebench.render.engines.fast.materials import Materials, finish_of, surface_at
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, gather, load
 from iebench.render.engines.fast.points import FACING, POSITION
 from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.triangles import Geometry
@@ -17,10 +17,7 @@ from iebench.render.engines.fast.vectors import (
     Triple,
     chance,
     clamp,
-    cross,
     load3,
-    normalised,
-    plus_scaled,
     read,
     read3,
     scaled,
@@ -31,7 +28,10 @@ from iebench.render.engines.fast.vectors import (
 from iebench.render.jit import kernel, kernel_part
 
 DEGREES = 4
-EMISSION = 3
+COLOUR, EMISSION, DIFFUSE, TINTED, GLOSS, LOBE_LOSS = 6, 9, 12, 13, 14, 15
+"""A patch's fields after POSITION and FACING. DIFFUSE is the diffuse lobe over Lambert's. Of direct light a patch
+reflects its colour times TINTED, plus GLOSS. LOBE_LOSS, LOBE_GLOSS and METALLIC are as for shading points."""
+_MEAN_COSINE = 2 / 3
 _MOST_CELLS = 48
 _OUTER_SAMPLES = 32
 
@@ -61,10 +61,8 @@ class Patches(NamedTuple):
     grid: Grid
     slots: IntArray
     """Each patch's site times DEGREES, plus its degree."""
-    points: FloatArray
-    """One real surface point stands for each patch."""
-    colours: FloatArray
-    """(block, field, lane): the colour there, then the emission."""
+    records: FloatArray
+    """(block, field, lane). One real surface point stands for each patch."""
     links: Samples
     linked: IntArray
     """The patches that see any other."""
@@ -95,24 +93,9 @@ def bake_patches(
     outermost = Samples(np.zeros((2 * quality.axes, _OUTER_SAMPLES), np.int32), np.zeros(2 * quality.axes, np.int32))
     _link(crossings, owners, members, links, outermost)
     linked = np.flatnonzero(links.counts).astype(np.int32)
-    patches = Patches(
-        grid,
-        slots,
-        fields.new_points(count),
-        aligned((blocks_for(count), EMISSION + 3, LANES)),
-        links,
-        linked,
-        outermost,
-    )
-    _describe(
-        geometry,
-        materials,
-        crossings,
-        members.patches.ravel(),
-        cell,
-        patches,
-        np.zeros(len(patches.points) * LANES, np.int32),
-    )
+    patches = Patches(grid, slots, aligned((blocks_for(count), LOBE_LOSS + 3, LANES)), links, linked, outermost)
+    faces = np.zeros(len(patches.records) * LANES, np.int32)
+    _describe(geometry, materials, crossings, members.patches.ravel(), cell, patches, lobe_table(), faces)
     return patches
 
 
@@ -208,22 +191,23 @@ def _describe(
     chosen: IntArray,
     cell: float,
     patches: Patches,
-    patch_materials: IntArray,
+    lobes: FloatArray,
+    faces: IntArray,
 ) -> None:
-    points = patches.points
+    points = patches.records
     for patch in range(1, len(patches.slots)):
         crossing, side = chosen[patch] >> 1, chosen[patch] & 1
-        face, (x, y, z) = (crossings.faces[crossing], read3(crossings.records, crossing, POSITION))
-        material = patch_materials[patch] = geometry.face_materials[face]
-        write3(points, patch, fields.POSITION, (x, y, z))
-        write3(points, patch, fields.FACING, scaled(read3(crossings.records, crossing, FACING), 1.0 - 2 * side))
-        colour = colour_at(materials, material, face, (floats(x), floats(y), floats(z)), cell)
-        write3(patches.colours, patch, 0, (lane(colour[0], 0), lane(colour[1], 0), lane(colour[2], 0)))
-        write3(patches.colours, patch, EMISSION, emission_of(materials, material))
+        faces[patch] = crossings.faces[crossing]
+        write3(points, patch, POSITION, read3(crossings.records, crossing, POSITION))
+        write3(points, patch, FACING, scaled(read3(crossings.records, crossing, FACING), np.float32(1 - 2 * side)))
     for block in range(len(points)):
-        facing = load3(points, block, fields.FACING)
-        store3(points, block, fields.NORMAL, facing)
-        # A patch is seen from all sides: shade it for a viewer at the mean angle, 48 degrees off its normal.
-        sideways = normalised(cross(facing, (0.36, 0.48, 0.8)))
-        store3(points, block, fields.TO_VIEWER, plus_scaled(scaled(facing, 0.667), sideways, 0.745))
-        fields.store_material(points, block, materials.table, load(patch_materials, block * LANES))
+        own = load(faces, block * LANES)
+        material = gather(geometry.face_materials, own)
+        colour, _, emission = surface_at(materials, material, own, load3(points, block, POSITION), floats(cell))
+        store3(points, block, COLOUR, colour)
+        store3(points, block, EMISSION, emission)
+        finish = finish_of(materials.table, material)
+        loss, lobe_gloss, tinted, gloss = lobe_integrals(lobes, floats(_MEAN_COSINE), finish)
+        diffuse = mean_diffuse(finish[0])
+        store3(points, block, DIFFUSE, (diffuse, diffuse * tinted, diffuse * gloss))
+        store3(points, block, LOBE_LOSS, (loss, lobe_gloss, finish[2]))

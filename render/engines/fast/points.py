@@ -3,14 +3,13 @@
 Vectors and colours take three fields. All shading is in the object's frame, so one bake serves every view.
 """
 
-from iebench.render.engines.fast import materials as material_table
-from iebench.render.engines.fast.lanes import LANES, Ints, floats
-from iebench.render.engines.fast.memory import FloatArray, aligned, blocks_for, gather, load, store
-from iebench.render.engines.fast.vectors import Triple, load3, read, read3
-from iebench.render.jit import kernel_part
+from typing import NamedTuple
 
-Light = tuple[Triple, Triple, Triple, Triple]
-"""DIRECT, GLOSS, BOUNCED, and (LOBE_LOSS, LOBE_GLOSS, METALLIC)."""
+from iebench.render.engines.fast.lanes import LANES, Floats, Ints
+from iebench.render.engines.fast.materials import finish_of
+from iebench.render.engines.fast.memory import FloatArray, aligned, blocks_for, gather_from
+from iebench.render.engines.fast.vectors import Triple, plus_scaled, scaled, store3
+from iebench.render.jit import kernel_part
 
 POSITION = 0
 FACING = 3
@@ -21,17 +20,37 @@ TO_VIEWER = 9
 ROUGHNESS, SPECULAR, METALLIC = 12, 13, 14
 
 DIRECT = 15
-"""Light from the sun, the sky and the spot that a white surface would reflect."""
-GLOSS = 18
+"""Light from the sun and the sky that a white surface would reflect."""
+GLOSS = 16
 """Their specular reflection, which the surface's colour does not tint."""
-BOUNCED = 21
-"""Like DIRECT, for light from the floor and from the object itself."""
-LOBE_LOSS, LOBE_GLOSS = 24, 25
+SPOT_DIRECT, SPOT_GLOSS = 17, 18
+"""The same for a white spot that nothing hides."""
+SPOT_SHARE = 19
+"""How much of the spot's disc the point sees."""
+BOUNCED = 20
+"""Like DIRECT, in three colours, for light from the floor and from the object itself."""
+LOBE_LOSS, LOBE_GLOSS = 23, 24
 """See `brdf.lobe_table`."""
-BLOCKED = 26
+BLOCKED = 25
 """The cosine-weighted share of directions in which the object hides the surroundings."""
-OPENNESS = 27
+OPENNESS = 26
 """The share in which it does not. Unlike BLOCKED, it leaves out the BRDF's gain."""
+
+_WHITE = 1.0, 1.0, 1.0
+
+
+class Light(NamedTuple):
+    """The fields of those names."""
+
+    direct: Floats
+    gloss: Floats
+    spot_direct: Floats
+    spot_gloss: Floats
+    spot_share: Floats
+    bounced: Triple
+    lobe_loss: Floats
+    lobe_gloss: Floats
+    metallic: Floats
 
 
 def new_points(count: int) -> FloatArray:
@@ -40,40 +59,48 @@ def new_points(count: int) -> FloatArray:
 
 @kernel_part
 def store_material(points: FloatArray, block: int, table: FloatArray, material: Ints) -> None:
-    row = material * table.shape[1]
-    store(points, (block, ROUGHNESS), gather(table, row + material_table.ROUGHNESS))
-    store(points, (block, SPECULAR), gather(table, row + material_table.SPECULAR))
-    store(points, (block, METALLIC), gather(table, row + material_table.METALLIC))
+    store3(points, block, ROUGHNESS, finish_of(table, material))
 
 
 @kernel_part
-def light_of_block(points: FloatArray, block: int) -> Light:
-    lobes = (load(points, (block, LOBE_LOSS)), load(points, (block, LOBE_GLOSS)), load(points, (block, METALLIC)))
-    return (load3(points, block, DIRECT), load3(points, block, GLOSS), load3(points, block, BOUNCED), lobes)
+def _field_of(points: FloatArray, numbers: Ints, field: int) -> Floats:
+    """One field of any eight points."""
+    return gather_from(points, (numbers >> 3) * ((OPENNESS + 1) * LANES) + (numbers & 7), field * LANES)
 
 
 @kernel_part
-def light_of_point(points: FloatArray, point: int) -> Light:
-    lobes = (read(points, point, LOBE_LOSS), read(points, point, LOBE_GLOSS), read(points, point, METALLIC))
-    return (read3(points, point, DIRECT), read3(points, point, GLOSS), read3(points, point, BOUNCED), lobes)
-
-
-@kernel_part
-def bounce_reflectance(light: Light, colour: Triple) -> Triple:
-    """What a surface reflects of BOUNCED. Glossy paths end at the next surface, so a metal reflects none."""
-    loss, gloss, metallic = light[3]
-    brightness = colour[0] + colour[1] + colour[2]
-    kept = (1.0 - floats(metallic)) * brightness / (brightness + loss)
-    return (kept * (colour[0] + gloss), kept * (colour[1] + gloss), kept * (colour[2] + gloss))
-
-
-@kernel_part
-def radiance(light: Light, colour: Triple, emission: Triple) -> Triple:
-    """What leaves for the viewer, if the surface has this colour."""
-    direct, gloss, bounced, _ = light
-    reflectance = bounce_reflectance(light, colour)
-    return (
-        emission[0] + gloss[0] + colour[0] * direct[0] + reflectance[0] * bounced[0],
-        emission[1] + gloss[1] + colour[1] * direct[1] + reflectance[1] * bounced[1],
-        emission[2] + gloss[2] + colour[2] * direct[2] + reflectance[2] * bounced[2],
+def light_of(points: FloatArray, numbers: Ints) -> Light:
+    return Light(
+        _field_of(points, numbers, DIRECT),
+        _field_of(points, numbers, GLOSS),
+        _field_of(points, numbers, SPOT_DIRECT),
+        _field_of(points, numbers, SPOT_GLOSS),
+        _field_of(points, numbers, SPOT_SHARE),
+        (
+            _field_of(points, numbers, BOUNCED),
+            _field_of(points, numbers, BOUNCED + 1),
+            _field_of(points, numbers, BOUNCED + 2),
+        ),
+        _field_of(points, numbers, LOBE_LOSS),
+        _field_of(points, numbers, LOBE_GLOSS),
+        _field_of(points, numbers, METALLIC),
     )
+
+
+@kernel_part
+def bounce_kept(colour: Triple, lobe_loss: Floats, metallic: Floats) -> Floats:
+    """The share of bounced light that a surface acts on. Glossy paths end at the next surface, so a metal's is 0."""
+    brightness = colour[0] + colour[1] + colour[2]
+    return (1.0 - metallic) * brightness / (brightness + lobe_loss)
+
+
+@kernel_part
+def response(light: Light, spot: Triple, colour: Triple, emission: Triple) -> tuple[Triple, Triple]:
+    """Near this colour, the radiance is the first triple plus the colour times the second.
+
+    `spot` is the spot's colour, times the share of it that is seen.
+    """
+    bounced = scaled(light.bounced, bounce_kept(colour, light.lobe_loss, light.metallic))
+    gloss = plus_scaled(plus_scaled(emission, _WHITE, light.gloss), spot, light.spot_gloss)
+    direct = plus_scaled(plus_scaled(bounced, _WHITE, light.direct), spot, light.spot_direct)
+    return plus_scaled(gloss, bounced, light.lobe_gloss), direct

@@ -1,12 +1,11 @@
 """How finely each stage works. Detail follows the size of a pixel, so that small images are cheap."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Quality:
+class Quality(NamedTuple):
     axes: int
     """Depth maps baked for each object. The sun uses all that lie in its cone."""
     coarse_axes: int
@@ -26,6 +25,8 @@ class Quality:
     floor_taps: int
     floor_step: float
     """Pixels between the points at which the floor is lit."""
+    shade_points: int
+    """Along each side of the grid that holds the sun's shadow on the floor. A multiple of eight."""
 
     @classmethod
     def for_size(cls, size: int) -> "Quality":
@@ -37,11 +38,12 @@ class Quality:
             coarse_axes=16 if size <= 96 else 24 if size < 192 else 32,
             texel_width=by_size(0.025, 0.012, 0.007, 0.004),
             shadow_texel_width=by_size(0.02, 0.008, 0.004, 0.003),
-            crossings=round(by_size(6_000, 25_000, 60_000, 160_000)),
-            patches=round(by_size(150, 700, 2000, 5000)),
+            crossings=round(by_size(4_000, 20_000, 60_000, 160_000)),
+            patches=round(by_size(100, 550, 2000, 5000)),
             links=round(by_size(8, 12, 12, 24)),
             search_taps=9,
             shadow_taps=round(by_size(8, 12, 12, 32)),
-            floor_taps=32,
+            floor_taps=round(by_size(16, 32, 32, 32)),
             floor_step=max(by_size(1, 1.5, 3, 3), size / 192),
+            shade_points=32 if size <= 96 else 48,
         )

@@ -3,10 +3,13 @@
 A target is cut into bands of eight rows and stored as (band, column, lane), so one step along a band covers eight
 samples. Samples lie on whole coordinates. For the camera, a band is one row of pixels, and the lanes are the eight
 samples of a pixel. A projection is a 4 x 4 matrix to (x w, y w, z w, w), with a larger z nearer to the viewer.
+
+Triangles become spans, one for each band, and spans become columns. Most have only one or two of the next kind, so
+nested loops would spend their time on mispredicted branches. Instead each step lists the work of the next in a queue.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,23 +23,27 @@ from iebench.render.engines.fast.lanes import (
     floats,
     floor,
     ints,
+    lane,
     lane_numbers,
     largest,
-    lowest_bit,
+    largest_of_halves,
     maximum,
     minimum,
     smallest,
     where,
 )
-from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, store
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, load, store
 from iebench.render.engines.fast.vectors import Triple, affine, chance, load3, minus, scaled, transformed, where3
-from iebench.render.jit import kernel, kernel_part
-
-Span: TypeAlias = tuple[Any, ...]
+from iebench.render.jit import kernel_part
 
 # Rows of the set-up table. The corners are sorted from the top of the target to its bottom.
 (_TOP_X, _TOP_Y, _MIDDLE_X, _MIDDLE_Y, _BOTTOM_Y, _LONG_SLOPE, _UPPER_SLOPE, _LOWER_SLOPE) = range(8)
-_TOP_Z, _Z_PER_X, _Z_PER_Y, _FIRST_BAND, _LAST_BAND = range(8, 13)
+_TOP_Z, _Z_PER_X, _Z_PER_Y, _OPACITY = range(8, 12)
+_TRIANGLES, _SPANS, _COLUMNS = 128, 96, 512
+"""About how many of each wait in the queue. Together they fit the first cache."""
+_LONGEST = 1 << 13
+"""More than the bands or the columns of any target."""
+_SLACK = 0.01
 
 
 class Triangles(NamedTuple):
@@ -48,10 +55,35 @@ class Triangles(NamedTuple):
     """(block, lane): each one's number in the mesh."""
     opacity: FloatArray
     """(block, lane)."""
+    vertices: FloatArray
+    """(block, 3, lane): each corner once, to frame them by."""
 
 
-def set_up_table() -> FloatArray:
-    return aligned((_LAST_BAND + 1, LANES))
+class Queue(NamedTuple):
+    """An entry of `spans` or `columns` is its owner's place, shifted up by 16 bits, plus its band or column."""
+
+    table: FloatArray
+    """Each field of every triangle, and then the next field."""
+    faces: IntArray
+    spans: IntArray
+    edges: FloatArray
+    """(span, field, lane): the first column, the end, z below the triangle's top, and how far right of that 0 is."""
+    owners: IntArray
+    """For each of `edges`, its entry of `spans`."""
+    columns: IntArray
+
+
+def new_projection() -> FloatArray:
+    """A perspective one, whose z is one over depth. The other rows are left to fill."""
+    projection = np.zeros((4, 4), np.float32)
+    projection[2, 3] = 1
+    return projection
+
+
+def new_queue() -> Queue:
+    lengths = _TRIANGLES, 4 * _TRIANGLES + LANES * _LONGEST, _SPANS, _COLUMNS + _LONGEST
+    faces, spans, owners, columns = (np.zeros(length, np.int32) for length in lengths)
+    return Queue(aligned(((_OPACITY + 1) * _TRIANGLES,)), faces, spans, aligned((_SPANS, 4, LANES)), owners, columns)
 
 
 @kernel_part
@@ -66,8 +98,32 @@ def _top_first(a: Triple, b: Triple) -> tuple[Triple, Triple]:
 
 
 @kernel_part
-def _set_up(corners: FloatArray, block: int, projection: FloatArray, width: int, bands: int, table: FloatArray) -> int:
-    """Project eight triangles and put their edges in `table`. Returns a bit for each that may cover a sample."""
+def _enqueue(entries: IntArray, count: int, first: int, length: int) -> int:
+    """Add `length` consecutive numbers. Eight are always written, so that a short run takes no branch."""
+    store(entries, count, lane_numbers() + first)
+    done = LANES
+    while done < length:
+        store(entries, count + done, lane_numbers() + (first + done))
+        done += LANES
+    return count + length
+
+
+@kernel_part
+def _put(table: FloatArray, field: int, place: int, value: Floats) -> None:
+    store(table, field * _TRIANGLES + place, value)
+
+
+@kernel_part
+def _get(table: FloatArray, field: int, place: int) -> float:
+    return table[np.uint64(field * _TRIANGLES + place)]
+
+
+@kernel_part
+def _set_up(
+    triangles: Triangles, block: int, projection: FloatArray, grid: tuple, queue: Queue, at: int, spans: int
+) -> int:
+    """Project eight triangles, put their edges in the table from `at` on, and list their spans after `spans`."""
+    corners, table, (bands, width, shear) = triangles.corners, queue.table, grid
     top, middle = _top_first(
         project(projection, load3(corners, block, 0)), project(projection, load3(corners, block, 3))
     )
@@ -77,65 +133,90 @@ def _set_up(corners: FloatArray, block: int, projection: FloatArray, width: int,
     area = upper[0] * long[1] - long[0] * upper[1]
     first_row, end_row = (maximum(ceil(top[1]), 0.0), minimum(ceil(bottom[1]), bands * LANES))
     left, right = (minimum(top[0], minimum(middle[0], bottom[0])), maximum(top[0], maximum(middle[0], bottom[0])))
-    drawn = bits((first_row < end_row) & (abs(area) > 1e-7) & (right > 0.0) & (left < width))
-    if drawn:
-        store(table, _TOP_X, top[0])
-        store(table, _TOP_Y, top[1])
-        store(table, _MIDDLE_X, middle[0])
-        store(table, _MIDDLE_Y, middle[1])
-        store(table, _BOTTOM_Y, bottom[1])
-        store(table, _LONG_SLOPE, long[0] / maximum(long[1], 1e-6))
-        store(table, _UPPER_SLOPE, upper[0] / maximum(upper[1], 1e-6))
-        store(table, _LOWER_SLOPE, (bottom[0] - middle[0]) / maximum(bottom[1] - middle[1], 1e-6))
-        store(table, _TOP_Z, top[2])
-        per_area = 1.0 / area
-        store(table, _Z_PER_X, (upper[2] * long[1] - long[2] * upper[1]) * per_area)
-        store(table, _Z_PER_Y, (long[2] * upper[0] - upper[2] * long[0]) * per_area)
-        store(table, _FIRST_BAND, first_row / LANES)
-        store(table, _LAST_BAND, (end_row - 1.0) / LANES)
-    return drawn
+    a, b, c = top[0] - shear * top[1], middle[0] - shear * middle[1], bottom[0] - shear * bottom[1]
+    meets_a_column = ceil(minimum(a, minimum(b, c)) - _SLACK) < maximum(a, maximum(b, c)) + _SLACK
+    drawn = (first_row < end_row) & meets_a_column & (abs(area) > 1e-7) & (right > 0.0) & (left < width)
+    if not bits(drawn):
+        return spans
+    _put(table, _TOP_X, at, top[0])
+    _put(table, _TOP_Y, at, top[1])
+    _put(table, _MIDDLE_X, at, middle[0])
+    _put(table, _MIDDLE_Y, at, middle[1])
+    _put(table, _BOTTOM_Y, at, bottom[1])
+    _put(table, _LONG_SLOPE, at, long[0] / maximum(long[1], 1e-6))
+    _put(table, _UPPER_SLOPE, at, upper[0] / maximum(upper[1], 1e-6))
+    _put(table, _LOWER_SLOPE, at, (bottom[0] - middle[0]) / maximum(bottom[1] - middle[1], 1e-6))
+    _put(table, _TOP_Z, at, top[2])
+    per_area = 1.0 / area
+    _put(table, _Z_PER_X, at, (upper[2] * long[1] - long[2] * upper[1]) * per_area)
+    _put(table, _Z_PER_Y, at, (long[2] * upper[0] - upper[2] * long[0]) * per_area)
+    _put(table, _OPACITY, at, load(triangles.opacity, block))
+    store(queue.faces, at, load(triangles.faces, block))
+    first_band = ints(where(drawn, first_row, 0.0)) >> 3
+    lengths = (ints(where(drawn, end_row, 0.0)) + (LANES - 1) >> 3) - first_band
+    firsts = lane_numbers() + at << 16 | first_band
+    for i in range(LANES):
+        spans = _enqueue(queue.spans, spans, lane(firsts, i), lane(lengths, i))
+    return spans
 
 
 @kernel_part
-def _span_in_band(table: FloatArray, triangle: int, band: int, shift: Floats, width: int) -> tuple[int, int, Span]:
-    """The columns that a triangle touches in a band whose lanes sample `shift` to the right of each column.
+def _open_span(queue: Queue, entry: int, shift: Floats, width: int, at: int, columns: int) -> int:
+    """Keep a span's edges at `at`, and list its columns. Its lanes sample `shift` to the right of each column.
 
     Triangles that share an edge compute it alike, so no sample falls between them or into both.
     """
-    t = np.uint64(triangle)
+    table, t, band = queue.table, entry >> 16, entry & 0xFFFF
     y = floats(lane_numbers() + band * LANES)
-    below_top, below_middle = y - table[_TOP_Y, t], y - table[_MIDDLE_Y, t]
-    long_edge = table[_TOP_X, t] + table[_LONG_SLOPE, t] * below_top
-    upper_edge = table[_TOP_X, t] + table[_UPPER_SLOPE, t] * below_top
-    short_edge = where(below_middle < 0.0, upper_edge, table[_MIDDLE_X, t] + table[_LOWER_SLOPE, t] * below_middle)
+    below_top, below_middle = y - _get(table, _TOP_Y, t), y - _get(table, _MIDDLE_Y, t)
+    long_edge = _get(table, _TOP_X, t) + _get(table, _LONG_SLOPE, t) * below_top
+    upper_edge = _get(table, _TOP_X, t) + _get(table, _UPPER_SLOPE, t) * below_top
+    lower_edge = _get(table, _MIDDLE_X, t) + _get(table, _LOWER_SLOPE, t) * below_middle
+    short_edge = where(below_middle < 0.0, upper_edge, lower_edge)
     left = maximum(ceil(minimum(long_edge, short_edge) - shift), 0.0)
     right = minimum(ceil(maximum(long_edge, short_edge) - shift), width)
-    covers = (below_top >= 0.0) & (y < table[_BOTTOM_Y, t]) & (left < right)
+    covers = (below_top >= 0.0) & (y < _get(table, _BOTTOM_Y, t)) & (left < right)
     left, right = where(covers, left, width), where(covers, right, 0.0)
-    z = table[_TOP_Z, t] + table[_Z_PER_Y, t] * below_top
-    return (int(smallest(left)), int(largest(right)), (left, right, z, table[_Z_PER_X, t], shift - table[_TOP_X, t]))
+    ends = largest_of_halves(width - ints(left) << 16 | ints(right))
+    start, end = width - (ends >> 16), ends & 0xFFFF
+    store(queue.edges, (at, 0), left)
+    store(queue.edges, (at, 1), right)
+    store(queue.edges, (at, 2), _get(table, _TOP_Z, t) + _get(table, _Z_PER_Y, t) * below_top)
+    store(queue.edges, (at, 3), shift - _get(table, _TOP_X, t))
+    queue.owners[np.uint64(at)] = entry
+    return _enqueue(queue.columns, columns, at << 16 | start, max(end - start, 0))
 
 
 def rasteriser(plot: Callable[..., None]) -> Callable[..., None]:
-    """A drawing loop that calls `plot(target, band, column, inside, z, face, opacity)` for each column of samples."""
+    """A drawing loop that calls `plot(target, band, column, inside, z, face, opacity)` for each column of samples.
+
+    Its `grid` is the bands, the columns, and the shear: how far right of one row's samples the next row's lie.
+    """
 
     @kernel_part
     def draw(
-        triangles: Triangles, projection: FloatArray, shape: tuple, shift: Floats, table: FloatArray, target: Any
+        triangles: Triangles, projection: FloatArray, grid: tuple[int, int, float], queue: Queue, target: Any
     ) -> None:
-        bands, width = shape[:2]
-        for block in range(len(triangles.corners)):
-            pending = _set_up(triangles.corners, block, projection, width, bands, table)
-            while pending:
-                triangle = lowest_bit(pending)
-                pending &= pending - 1
-                face, opacity = (triangles.faces[block, triangle], triangles.opacity[block, triangle])
-                for band in range(int(table[_FIRST_BAND, triangle]), int(table[_LAST_BAND, triangle]) + 1):
-                    start, end, (left, right, z, z_per_x, origin) = _span_in_band(table, triangle, band, shift, width)
-                    for column in range(start, end):
-                        x = floats(column)
-                        inside = (left <= x) & (x < right)
-                        plot(target, band, column, inside, z + z_per_x * (x + origin), face, opacity)
+        block, table, edges, shift = 0, queue.table, queue.edges, floats(lane_numbers()) * grid[2]
+        shift -= floor(shift)
+        while block < len(triangles.corners):
+            placed = spans = 0
+            while block < len(triangles.corners) and placed < _TRIANGLES and spans < 4 * _TRIANGLES:
+                before, spans = spans, _set_up(triangles, block, projection, grid, queue, placed, spans)
+                block, placed = block + 1, placed + LANES * (spans > before)
+            span = 0
+            while span < spans:
+                opened = columns = 0
+                while span < spans and opened < _SPANS and columns < _COLUMNS:
+                    columns = _open_span(queue, queue.spans[np.uint64(span)], shift, grid[1], opened, columns)
+                    span, opened = span + 1, opened + 1
+                for i in range(columns):
+                    at, column = queue.columns[np.uint64(i)] >> 16, queue.columns[np.uint64(i)] & 0xFFFF
+                    t, band = queue.owners[np.uint64(at)] >> 16, queue.owners[np.uint64(at)] & 0xFFFF
+                    x = floats(column)
+                    inside = (load(edges, (at, 0)) <= x) & (x < load(edges, (at, 1)))
+                    z = load(edges, (at, 2)) + _get(table, _Z_PER_X, t) * (x + load(edges, (at, 3)))
+                    plot(target, band, column, inside, z, queue.faces[np.uint64(t)], _get(table, _OPACITY, t))
 
     return draw
 
@@ -151,17 +232,16 @@ def screen_door(inside: Mask, band: int, column: int, face: int, opacity: float,
 
 
 @kernel_part
-def texel_offset(column: Floats, row: Floats, width: int) -> Ints:
-    """Where a texel, given by whole numbers, lies in a flattened target."""
-    return ints(floor(row * (1 / LANES)) * (LANES * (width - 1)) + column * LANES + row)
+def texel_offset(column: Ints, row: Ints, width: int) -> Ints:
+    """Where a texel lies in a flattened target."""
+    return (row >> 3) * (LANES * (width - 1)) + column * LANES + row
 
 
-@kernel
-def projected_bounds(corners: FloatArray, projection: FloatArray) -> tuple[float, float, float, float]:
-    """The least and greatest x, and the least and greatest y."""
+@kernel_part
+def projected_bounds(points: FloatArray, projection: FloatArray) -> tuple[float, float, float, float]:
+    """The least and greatest x, and the least and greatest y, of points in blocks."""
     left, right, top, bottom = floats(1e9), floats(-1e9), floats(1e9), floats(-1e9)
-    for block in range(len(corners)):
-        for corner in range(0, 9, 3):
-            x, y, _ = project(projection, load3(corners, block, corner))
-            left, right, top, bottom = (minimum(x, left), maximum(x, right), minimum(y, top), maximum(y, bottom))
+    for block in range(len(points)):
+        x, y, _ = project(projection, load3(points, block, 0))
+        left, right, top, bottom = (minimum(x, left), maximum(x, right), minimum(y, top), maximum(y, bottom))
     return smallest(left), largest(right), smallest(top), largest(bottom)

@@ -5,18 +5,17 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from iebench.render import scene
 from iebench.render.engines.fast import raster
 from iebench.render.engines.fast.directions import disc_points
-from iebench.render.engines.fast.lanes import LANES, Floats, Mask, bits, floats, floor, largest, maximum, where
+from iebench.render.engines.fast.lanes import LANES, Floats, Mask, bits, floats, largest, maximum, nearest, where
 from iebench.render.engines.fast.memory import FloatArray, aligned, blocks_for, gather, load, store
 from iebench.render.engines.fast.quality import Quality
-from iebench.render.engines.fast.triangles import in_front
-from iebench.render.engines.fast.vectors import Triple, clamp, dot, plus_scaled
-from iebench.render.jit import kernel, kernel_part
+from iebench.render.engines.fast.vectors import Triple, clamp, dot, plus_scaled, scaled, set_affine, single
+from iebench.render.jit import kernel_part
 
+_SPOT_RADIUS = scene.SPOT_RADIUS
 _WIDEST = 0.35
 """The tangent of a half angle that holds the cone and its soft edge."""
 _MOST_TEXELS = 320
@@ -45,39 +44,55 @@ def taps(count: int, with_centre: bool = False) -> FloatArray:
     return np.column_stack([points, np.linalg.norm(points, axis=1)]).astype(np.float32)
 
 
-def draw_shadow_map(
-    triangles: raster.Triangles,
-    radius: float,
-    scale: float,
-    lamp: NDArray[np.float64],
-    aim: NDArray[np.float64],
-    quality: Quality,
-) -> ShadowMap:
+class Casters(NamedTuple):
+    """An object as the spot's map draws it, and the map's room."""
+
+    triangles: raster.Triangles
+    radius: float
+    texels: FloatArray
+    projection: FloatArray
+    search_taps: FloatArray
+
+
+def shadow_width(radius: float, quality: Quality) -> int:
+    return LANES * blocks_for(min(max(math.ceil(2 * radius / quality.shadow_texel_width), 24), _MOST_TEXELS))
+
+
+def new_casters(triangles: raster.Triangles, radius: float, quality: Quality) -> Casters:
+    width = shadow_width(radius, quality)
+    texels = aligned((width // LANES, width, LANES))
+    return Casters(triangles, radius, texels, raster.new_projection(), taps(quality.search_taps, True))
+
+
+@kernel_part
+def draw_shadow_map(casters: Casters, scale: float, lamp: Triple, aim: Triple, queue: raster.Queue) -> ShadowMap:
     """The map frames the object; or the spot's cone, if the object is so large or so near that this is narrower."""
-    distance = math.hypot(*lamp)
+    triangles, radius, texels, projection, search_taps = casters
+    (bands, width, _), distance = texels.shape, math.sqrt(dot(lamp, lamp))
     half_width = radius / math.sqrt(max(distance**2 - radius**2, 1e-12))
-    forward, half_width = (-lamp / distance, half_width) if half_width < _WIDEST else (aim, _WIDEST)
-    bands = blocks_for(min(max(math.ceil(2 * radius / quality.shadow_texel_width), 24), _MOST_TEXELS))
-    width = bands * LANES
-    focal = (width / 2 - 2) / half_width
-    frame, middle = _frame(*forward.tolist()), (width - 1) / 2
-    projection = np.empty((4, 4), np.float32)
-    projection[:, :3] = rows = np.array([[focal, 0, middle], [0, focal, middle], [0, 0, 0], [0, 0, 1]]) @ frame
-    projection[:, 3] = rows @ -lamp
-    projection[2, 3] = 1
-    texels, nearest = aligned((bands, width, LANES)), 0.0
-    if (drawn := in_front(triangles, radius, projection[3])) is not None:
-        nearest = _draw(drawn, projection, texels, raster.set_up_table())
-    across, down, _ = map(tuple, (frame / focal).tolist())
-    penumbra, lift = scene.SPOT_RADIUS / scale * focal, _LIFT * 2 * radius / width
-    return ShadowMap(texels, projection, across, down, nearest, penumbra, lift, taps(quality.search_taps, True))
+    forward, half_width = (scaled(lamp, -1 / distance), half_width) if half_width < _WIDEST else (aim, _WIDEST)
+    focal, middle = (width / 2 - 2) / half_width, (width - 1) / 2
+    across, down = _perpendiculars(forward)
+    set_affine(projection, 0, plus_scaled(scaled(across, focal), forward, middle), lamp)
+    set_affine(projection, 1, plus_scaled(scaled(down, focal), forward, middle), lamp)
+    set_affine(projection, 3, forward, lamp)
+    for place in range(0, texels.size, LANES):
+        store(texels, (0, 0, place), 0.0)
+    _rasterise(triangles, projection, (bands, width, 0.0), queue, texels)
+    greatest = floats(0.0)
+    for place in range(0, texels.size, LANES):
+        greatest = maximum(load(texels, (0, 0, place)), greatest)
+    penumbra, lift = _SPOT_RADIUS / scale * focal, _LIFT * 2 * radius / width
+    across_texel, down_texel = single(scaled(across, 1 / focal)), single(scaled(down, 1 / focal))
+    return ShadowMap(texels, projection, across_texel, down_texel, largest(greatest), penumbra, lift, search_taps)
 
 
-def _frame(x: float, y: float, z: float) -> NDArray[np.float64]:
-    """An orthonormal frame whose last row is given."""
+@kernel_part
+def _perpendiculars(direction: Triple) -> tuple[Triple, Triple]:
+    x, y, z = direction
     sign = math.copysign(1.0, z)
     a = -1 / (sign + z)
-    return np.array([[1 + sign * x * x * a, sign * x * y * a, -sign * x], [x * y * a, sign + y * y * a, -y], [x, y, z]])
+    return (1 + sign * x * x * a, sign * x * y * a, -sign * x), (x * y * a, sign + y * y * a, -y)
 
 
 @kernel_part
@@ -89,26 +104,15 @@ def _plot(texels: FloatArray, band: int, column: int, inside: Mask, z: Floats, f
 _rasterise = raster.rasteriser(_plot)
 
 
-@kernel
-def _draw(triangles: raster.Triangles, projection: FloatArray, texels: FloatArray, table: FloatArray) -> float:
-    """Returns the greatest value drawn."""
-    _rasterise(triangles, projection, texels.shape, floats(0.0), table, texels)
-    nearest = floats(0.0)
-    for band in range(len(texels)):
-        for column in range(texels.shape[1]):
-            nearest = maximum(load(texels, (band, column)), nearest)
-    return largest(nearest)
-
-
 @kernel_part
 def _tap(shadow: ShadowMap, receiver: tuple, radius: Floats, pattern: FloatArray, tap: int) -> tuple[Mask, Floats]:
     """Whether a texel near the receiver is in front of the receiver's plane, and by how much inverse depth."""
     x, y, nearness, slope_x, slope_y = receiver
     width = shadow.texels.shape[1]
-    column = floor(clamp(x + 0.5 + radius * pattern[tap, 0], 0.0, width - 1))
-    row = floor(clamp(y + 0.5 + radius * pattern[tap, 1], 0.0, width - 1))
+    column = nearest(clamp(x + radius * pattern[tap, 0], 0.0, width - 1))
+    row = nearest(clamp(y + radius * pattern[tap, 1], 0.0, width - 1))
     gap = gather(shadow.texels, raster.texel_offset(column, row, width)) - nearness
-    return gap > maximum(slope_x * (column - x) + slope_y * (row - y), 0.0), gap
+    return gap > maximum(slope_x * (floats(column) - x) + slope_y * (floats(row) - y), 0.0), gap
 
 
 @kernel_part

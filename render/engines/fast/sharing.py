@@ -1,34 +1,30 @@
-"""Light from broad sources changes slowly, so similar fragments of a 2 x 2 block of pixels share one shading point."""
+"""Light changes slowly, so similar fragments of a quad of pixels share one shading point, at their mean."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from iebench.render.engines.fast import points as fields
-from iebench.render.engines.fast.fragments import Fragments
-from iebench.render.engines.fast.lanes import LANES
-from iebench.render.engines.fast.memory import FloatArray, IntArray, gather, load, store
-from iebench.render.engines.fast.points import FACING, NORMAL, POSITION
-from iebench.render.engines.fast.vectors import (
-    dot,
-    load3,
-    minus,
-    normalised,
-    plus_scaled,
-    read,
-    read3,
-    scaled,
-    store3,
-    write,
-    write3,
+from iebench.render.engines.fast.fragments import FACING, NORMAL, POSITION, SAMPLES, Fragments, load_field3, read_field3
+from iebench.render.engines.fast.lanes import (
+    LANES,
+    bits,
+    floats,
+    from_bits,
+    lane_numbers,
+    lowest_bit,
+    maximum,
+    totals,
+    where,
 )
-from iebench.render.jit import kernel, kernel_part
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, gather, gather3, gather4, load, store
+from iebench.render.engines.fast.vectors import Triple, dot, minus, normalised, plus_scaled, scaled, store3
+from iebench.render.jit import kernel_part
 
-_SAME_NORMAL = 0.97
+_SAME_NORMAL = 0.98
 _SAME_PLANE = 0.0005
-_NONE = -1
-_SAMPLES = fields.BLOCKED
-"""Until a point is lit, this field counts its samples."""
+_GROUP = 56
+"""The fragments of a quad that are compared with each other: a bit for each fits a number."""
 
 
 class Sharing(NamedTuple):
@@ -36,73 +32,75 @@ class Sharing(NamedTuple):
     point_of_fragment: IntArray
     founders: IntArray
     """Each point's first fragment."""
-    earlier: IntArray
-    """The point founded before it in the same block of pixels."""
-    latest: IntArray
-    """For each block of the pair of rows in hand, its last point."""
+    sums: FloatArray
+    """(point, lane), over its samples: their offsets from the founder, their number, and their normals."""
 
 
-def new_sharing(capacity: int, width: int) -> Sharing:
-    point_of_fragment, founders, earlier = np.zeros((3, capacity + LANES), np.int32)
-    return Sharing(fields.new_points(capacity), point_of_fragment, founders, earlier, np.zeros(width, np.int32))
-
-
-@kernel
-def share_points(fragments: Fragments, count: int, sharing: Sharing) -> int:
-    """Put each point at the mean of its fragments. Returns the number of blocks of points."""
-    own, points = fragments.points, sharing.points
-    used, pair, first_of_pair = 0, _NONE, 0
-    sharing.latest[:] = _NONE
-    for fragment in range(count):
-        at = np.uint64(fragment)
-        if pair != fragments.rows[at] >> 1:
-            pair, first_of_pair = fragments.rows[at] >> 1, used
-        position, normal = read3(own, fragment, POSITION), read3(own, fragment, NORMAL)
-        weight, quad = (fragments.centroids[np.uint32(fragments.samples[at]), 2], np.uint32(fragments.columns[at] >> 1))
-        point = sharing.latest[quad]
-        while point >= first_of_pair:
-            founder = sharing.founders[np.uint32(point)]
-            facing, offset = (read3(points, point, FACING), minus(position, read3(points, point, POSITION)))
-            height = dot(facing, offset)
-            alike = (dot(normal, read3(own, founder, NORMAL)) > _SAME_NORMAL) & (abs(height) < _SAME_PLANE)
-            if alike & (fragments.materials[np.uint32(founder)] == fragments.materials[at]):
-                whole = read(points, point, _SAMPLES) + weight
-                mean = plus_scaled(read3(points, point, POSITION), plus_scaled(offset, facing, -height), weight / whole)
-                write3(points, point, POSITION, mean)
-                write3(points, point, NORMAL, plus_scaled(read3(points, point, NORMAL), normal, weight))
-                write(points, point, _SAMPLES, whole)
-                break
-            point = sharing.earlier[np.uint32(point)]
-        else:
-            point, used = used, used + 1
-            sharing.founders[point], sharing.earlier[point], sharing.latest[quad] = (
-                fragment,
-                sharing.latest[quad],
-                point,
-            )
-            write3(points, point, POSITION, position)
-            write3(points, point, FACING, read3(own, fragment, FACING))
-            write3(points, point, NORMAL, scaled(normal, weight))
-            write(points, point, _SAMPLES, weight)
-        sharing.point_of_fragment[at] = point
-    store(sharing.founders, used, 0)  # lanes past the end are computed too
-    store(sharing.point_of_fragment, count, 0)
-    blocks = (used + LANES - 1) // LANES
-    for block in range(blocks):
-        store3(points, block, NORMAL, normalised(load3(points, block, NORMAL)))
-    _copy_fields(own, sharing.founders, fields.TO_VIEWER, fields.METALLIC + 1, points, blocks)
-    return blocks
-
-
-@kernel
-def hand_out_light(sharing: Sharing, fragments: Fragments, blocks: int) -> None:
-    _copy_fields(sharing.points, sharing.point_of_fragment, fields.DIRECT, fields.BLOCKED, fragments.points, blocks)
+def new_sharing(fragments: Fragments) -> Sharing:
+    capacity = len(fragments.faces)
+    return Sharing(fields.new_points(capacity), *aligned((2, capacity), np.int32), aligned((capacity, LANES)))
 
 
 @kernel_part
-def _copy_fields(source: FloatArray, records: IntArray, first: int, end: int, target: FloatArray, blocks: int) -> None:
+def share_points(fragments: Fragments, quads: int, eye: Triple, material_table: FloatArray, sharing: Sharing) -> int:
+    """Returns the number of blocks of points."""
+    used = 0
+    for quad in range(quads):
+        start, end = np.int64(fragments.quad_starts[quad]), fragments.quad_starts[quad + 1]
+        while start < end:
+            pending = (1 << min(end - start, _GROUP)) - 1
+            while pending:
+                pending = _found_point(fragments, start, pending, used, sharing)
+                used += 1
+            start += _GROUP
+    store(sharing.founders, used, 0)  # lanes past the end are computed too
+    store(sharing.point_of_fragment, fragments.quad_starts[quads], 0)
+    blocks = (used + LANES - 1) // LANES
     for block in range(blocks):
-        record = load(records, block * LANES)
-        offsets = (record >> 3) * (source.shape[1] * LANES) + (record & 7)
-        for field in range(first, end):
-            store(target, (block, field), gather(source, offsets + field * LANES))
+        _describe(fragments, eye, material_table, sharing, block)
+    return blocks
+
+
+@kernel_part
+def _found_point(fragments: Fragments, start: int, pending: int, point: int, sharing: Sharing) -> int:
+    """The first pending fragment takes in those like it. Returns the rest; bit i stands for `start + i`."""
+    founder, own = start + lowest_bit(pending), pending & -pending
+    position, facing = read_field3(fragments, POSITION, founder), read_field3(fragments, FACING, founder)
+    normal, material = read_field3(fragments, NORMAL, founder), fragments.materials[np.uint64(founder)]
+    shift, samples = founder - start & -LANES, floats(0.0)
+    offsets = normals = samples, samples, samples
+    while pending >> shift:
+        first = start + shift
+        offset, theirs = minus(load_field3(fragments, POSITION, first), position), load_field3(fragments, NORMAL, first)
+        alike = (dot(theirs, normal) > _SAME_NORMAL) & (abs(dot(offset, facing)) < _SAME_PLANE)
+        alike &= (load(fragments.materials, first) == material) & from_bits(pending >> shift)
+        alike |= from_bits(own >> shift)
+        weight = where(alike, load(fragments.fields, (SAMPLES, first)), 0.0)
+        offsets, normals = plus_scaled(offsets, offset, weight), plus_scaled(normals, theirs, weight)
+        samples += weight
+        store(sharing.point_of_fragment, first, where(alike, point, load(sharing.point_of_fragment, first)))
+        pending &= ~(bits(alike) << shift)
+        shift += LANES
+    sharing.founders[np.uint64(point)] = founder
+    store(sharing.sums, point, totals((*offsets, samples, *normals, samples)))
+    return pending
+
+
+@kernel_part
+def _describe(fragments: Fragments, eye: Triple, material_table: FloatArray, sharing: Sharing, block: int) -> None:
+    founders, table, points = load(sharing.founders, block * LANES), fragments.fields, sharing.points
+    records = (lane_numbers() + block * LANES) * LANES
+    x, y, z, samples = gather4(sharing.sums, records)
+    offset = scaled((x, y, z), 1.0 / maximum(samples, 1.0))
+    facing = gather(table[FACING], founders), gather(table[FACING + 1], founders), gather(table[FACING + 2], founders)
+    own = (
+        gather(table[POSITION], founders),
+        gather(table[POSITION + 1], founders),
+        gather(table[POSITION + 2], founders),
+    )
+    position = plus_scaled(plus_scaled(own, offset, 1.0), facing, -dot(offset, facing))
+    store3(points, block, fields.POSITION, position)
+    store3(points, block, fields.FACING, facing)
+    store3(points, block, fields.NORMAL, normalised(gather3(sharing.sums, records + 4)))
+    store3(points, block, fields.TO_VIEWER, normalised(minus(eye, position)))
+    fields.store_material(points, block, material_table, gather(fragments.materials, founders))

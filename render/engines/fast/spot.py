@@ -13,8 +13,8 @@ from iebench.render.engines.fast.directions import disc_points
 from iebench.render.engines.fast.lanes import Floats, bits, floats, maximum, sqrt, where
 from iebench.render.engines.fast.memory import FloatArray
 from iebench.render.engines.fast.shadows import ShadowMap, unshadowed
-from iebench.render.engines.fast.vectors import Triple, bilinear, dot, load3, minus, plus_scaled, scaled, store3
-from iebench.render.jit import kernel, kernel_part
+from iebench.render.engines.fast.vectors import Triple, bilinear, dot, load3, minus, scaled, store3
+from iebench.render.jit import kernel_part
 
 _LARGEST_SINE, _SINE_STEPS = 0.4, 256
 _LARGEST_NEARNESS, _NEARNESS_STEPS = 0.75, 24
@@ -53,8 +53,8 @@ def cone_table() -> FloatArray:
 
 
 @kernel_part
-def spot_irradiance(spot: Spot, position: Triple, normal: Triple, facing: Triple, taps: FloatArray) -> Triple:
-    """The irradiance for a white spot, the direction to it, and n.l."""
+def spot_irradiance(spot: Spot, position: Triple, normal: Triple) -> tuple[Floats, Triple, Floats]:
+    """The irradiance for a white spot that nothing hides, the direction to it, and n.l."""
     offset = minus(spot.position, position)
     nearness = 1.0 / sqrt(dot(offset, offset))
     to_spot = scaled(offset, nearness)
@@ -68,26 +68,28 @@ def spot_irradiance(spot: Spot, position: Triple, normal: Triple, facing: Triple
     intensity = bilinear(
         spot.cone, sine * (_SINE_STEPS / _LARGEST_SINE), true_nearness * (_NEARNESS_STEPS / _LARGEST_NEARNESS)
     )
-    clearance = maximum(dot(facing, to_spot), _SETTING) / nearness
-    irradiance = intensity * true_nearness * true_nearness * nl
-    irradiance *= unshadowed(spot.shadow, position, facing, clearance, taps)
-    return where(lit, irradiance, 0.0), to_spot, where(lit, nl, 0.0)
+    return where(lit, intensity * true_nearness * true_nearness * nl, 0.0), to_spot, where(lit, nl, 0.0)
 
 
-@kernel
-def add_spot_light(points: FloatArray, blocks: int, spot: Spot, taps: FloatArray) -> None:
+@kernel_part
+def spot_share(spot: Spot, position: Triple, facing: Triple, taps: FloatArray) -> Floats:
+    """How much of the spot's disc a point sees."""
+    offset = minus(spot.position, position)
+    clearance = maximum(dot(facing, offset), _SETTING * sqrt(dot(offset, offset)))
+    return unshadowed(spot.shadow, position, facing, clearance, taps)
+
+
+@kernel_part
+def light_from_spot(points: FloatArray, blocks: int, spot: Spot, taps: FloatArray) -> None:
     for block in range(blocks):
-        normal, facing = (load3(points, block, fields.NORMAL), load3(points, block, fields.FACING))
-        irradiance, to_spot, nl = spot_irradiance(spot, load3(points, block, fields.POSITION), normal, facing, taps)
+        position, normal = load3(points, block, fields.POSITION), load3(points, block, fields.NORMAL)
+        irradiance, to_spot, nl = spot_irradiance(spot, position, normal)
+        direct = gloss = share = floats(0.0)
         if bits(irradiance > 0.0):
+            share = where(irradiance > 0.0, spot_share(spot, position, load3(points, block, fields.FACING), taps), 0.0)
             to_viewer, surface = (load3(points, block, fields.TO_VIEWER), load3(points, block, fields.ROUGHNESS))
             nv, lv = dot(normal, to_viewer), dot(to_spot, to_viewer)
             diffuse = brdf.diffuse(nl, brdf.schlick(maximum(nv, 0.0)), lv, surface[0]) * (1.0 - surface[2]) / math.pi
             tinted, untinted = brdf.highlight(nl, nv, lv, surface, _SPOT_SPREAD)
-            _add(points, block, fields.DIRECT, spot.colour, irradiance * (diffuse + tinted))
-            _add(points, block, fields.GLOSS, spot.colour, irradiance * untinted)
-
-
-@kernel_part
-def _add(points: FloatArray, block: int, field: int, colour: Triple, amount: Floats) -> None:
-    store3(points, block, field, plus_scaled(load3(points, block, field), colour, amount))
+            direct, gloss = irradiance * (diffuse + tinted), irradiance * untinted
+        store3(points, block, fields.SPOT_DIRECT, (direct, gloss, share))

@@ -1,20 +1,23 @@
 """Mip-mapped textures. A texel is four bytes: sRGB red, green and blue, and opacity."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from iebench.render.engines.fast.lanes import Floats, Ints, floats, floor, ints, where
-from iebench.render.engines.fast.memory import IntArray, gather
+from iebench.render.engines.fast.lanes import Floats, Ints, exponent, floats, floor, ints, minimum, sqrt, where
+from iebench.render.engines.fast.memory import IntArray, gather, gather3, gather4
 from iebench.render.engines.fast.vectors import Triple, clamp, mix
 from iebench.render.jit import kernel, kernel_part
 
 MAX_TEXELS = 1 << 24
 """Of all of a mesh's textures together; past it, the largest lose their finest levels."""
 
-_START, _WIDTH, _HEIGHT, _IS_LAST = range(4)
+Level = tuple[Ints, Ints, Ints]
+"""A mip level for each lane: its start, width and height."""
+
+_MOST_COVERED = 2.0
+"""The texels across a footprint, past which a coarser level is read."""
 _LINEAR_STEPS = 4095
 
 _STORED = np.arange(256) / 255
@@ -26,7 +29,7 @@ _ENCODE = np.rint(np.interp(np.arange(4 * _LINEAR_STEPS + 1) / 4, _DECODE, np.ar
 class Textures(NamedTuple):
     texels: IntArray
     levels: IntArray
-    """For each mip level: start, width, height, and whether it is its texture's coarsest."""
+    """For each mip level: start, width, height, and the number of its texture's coarsest level."""
 
 
 def pack_textures(images: list[NDArray[np.uint8]]) -> tuple[Textures, list[int]]:
@@ -37,10 +40,11 @@ def pack_textures(images: list[NDArray[np.uint8]]) -> tuple[Textures, list[int]]
     chains = [_mip_chain(image, limit) for image in images]
     mips = [mip for chain in chains for mip in chain]
     starts = np.cumsum([0] + [mip.size // 4 for mip in mips])
-    rows = [(start, mip.shape[1], mip.shape[0], mip.size == 4) for start, mip in zip(starts, mips, strict=False)]
+    first_levels = np.cumsum([0] + [len(chain) for chain in chains]).tolist()
+    coarsest = [end - 1 for chain, end in zip(chains, first_levels[1:], strict=True) for _ in chain]
+    rows = [(start, mip.shape[1], mip.shape[0], last) for start, mip, last in zip(starts, mips, coarsest, strict=False)]
     texels = np.concatenate([np.zeros(0, np.uint8), *(mip.ravel() for mip in mips)]).view(np.int32)
-    first_levels = np.cumsum([0] + [len(chain) for chain in chains])[:-1].tolist()
-    return Textures(texels, np.array(rows, np.int32).reshape(-1, 4)), first_levels
+    return Textures(texels, np.array(rows, np.int32).reshape(-1, 4)), first_levels[:-1]
 
 
 def _mip_chain(image: NDArray[np.uint8], limit: int) -> list[NDArray[np.uint8]]:
@@ -77,7 +81,7 @@ def _halve(fine: NDArray[np.uint8], coarse: NDArray[np.uint8], decode: IntArray,
 
 
 @kernel_part
-def _neighbours(coordinate: Floats, size: int) -> tuple[Ints, Ints, Floats]:
+def _neighbours(coordinate: Floats, size: Ints) -> tuple[Ints, Ints, Floats]:
     """The two texels round a repeating coordinate, and the second one's share."""
     position = clamp(coordinate - floor(coordinate), 0.0, 1.0) * size + 0.5
     after = ints(position)
@@ -85,15 +89,19 @@ def _neighbours(coordinate: Floats, size: int) -> tuple[Ints, Ints, Floats]:
 
 
 @kernel_part
-def _look_up(textures: Textures, level: int, footprint: float, u: Floats, v: Floats) -> tuple[Ints, ...]:
-    levels = textures.levels
-    covered = footprint * math.sqrt(levels[level, _WIDTH] * levels[level, _HEIGHT])
-    while covered > 1.5 and not levels[level, _IS_LAST]:
-        covered, level = covered / 2, level + 1
-    left, right, across = _neighbours(u, levels[level, _WIDTH])
-    top, bottom, down = _neighbours(-v, levels[level, _HEIGHT])
-    top = levels[level, _START] + top * levels[level, _WIDTH]
-    bottom = levels[level, _START] + bottom * levels[level, _WIDTH]
+def level_for(textures: Textures, finest: Ints, footprint: Floats) -> Level:
+    """`footprint` is the distance in UV units that one look-up stands for."""
+    _, width, height, coarsest = gather4(textures.levels, 4 * finest)
+    halvings = exponent(clamp(footprint * sqrt(floats(width) * floats(height)) * (2 / _MOST_COVERED), 1.0, 1e9))
+    return gather3(textures.levels, 4 * minimum(finest + halvings, coarsest))
+
+
+@kernel_part
+def _look_up(textures: Textures, level: Level, u: Floats, v: Floats) -> tuple[Ints, ...]:
+    start, width, height = level
+    left, right, across = _neighbours(u, width)
+    top, bottom, down = _neighbours(-v, height)
+    top, bottom = start + top * width, start + bottom * width
     upper = gather(textures.texels, top + left), gather(textures.texels, top + right)
     return (*upper, gather(textures.texels, bottom + left), gather(textures.texels, bottom + right), across, down)
 
@@ -112,12 +120,11 @@ def _decoded(x: Floats) -> Floats:
 
 
 @kernel_part
-def texture_colour(textures: Textures, level: int, footprint: float, u: Floats, v: Floats) -> Triple:
-    """`footprint` is the distance in UV units that one sample stands for."""
-    found = _look_up(textures, level, footprint, u, v)
+def texture_colour(textures: Textures, level: Level, u: Floats, v: Floats) -> Triple:
+    found = _look_up(textures, level, u, v)
     return (_decoded(_channel(found, 0)), _decoded(_channel(found, 8)), _decoded(_channel(found, 16)))
 
 
 @kernel_part
-def texture_opacity(textures: Textures, level: int, footprint: float, u: Floats, v: Floats) -> Floats:
-    return _channel(_look_up(textures, level, footprint, u, v), 24)
+def texture_opacity(textures: Textures, level: Level, u: Floats, v: Floats) -> Floats:
+    return _channel(_look_up(textures, level, u, v), 24)

@@ -7,13 +7,11 @@ from numpy.typing import NDArray
 
 from iebench.benchmark.camera import NEAR
 from iebench.render.engines.fast.lanes import LANES, Ints, floats, sqrt, total
-from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, for_kernels, gather
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, blocks_for, for_kernels, gather3
 from iebench.render.engines.fast.raster import Triangles
-from iebench.render.engines.fast.vectors import Triple, cross, dot, gather3, load3, minus
+from iebench.render.engines.fast.vectors import Triple, cross, dot, load3, minus, row3, write3
 from iebench.render.jit import kernel, kernel_part
 from iebench.render.mesh import Mesh, MeshError
-
-_BLOCKS_AT_ONCE = 4096
 
 
 class Geometry(NamedTuple):
@@ -50,22 +48,36 @@ def geometry_of(mesh: Mesh) -> Geometry:
 @kernel_part
 def corner_and_edges(geometry: Geometry, faces: Ints) -> tuple[Triple, Triple, Triple]:
     """The first corner of eight faces, and the edges from it to the other two."""
-    corner = gather3(geometry.vertices, 3 * gather(geometry.faces, 3 * faces))
-    second = gather3(geometry.vertices, 3 * gather(geometry.faces, 3 * faces + 1))
-    third = gather3(geometry.vertices, 3 * gather(geometry.faces, 3 * faces + 2))
-    return corner, minus(second, corner), minus(third, corner)
+    first, second, third = gather3(geometry.faces, 3 * faces)
+    corner, vertices = gather3(geometry.vertices, 3 * first), geometry.vertices
+    return corner, minus(gather3(vertices, 3 * second), corner), minus(gather3(vertices, 3 * third), corner)
 
 
 def pack(vertices: FloatArray, indices: IntArray, faces: IntArray, opacity: FloatArray) -> Triangles:
-    order = np.argsort(opacity < 1, kind="stable").astype(np.int32)
-    order = np.pad(order, (0, -len(order) % LANES), mode="edge").reshape(-1, LANES)
-    corners = aligned((len(order), 9, LANES))
-    for first in range(0, len(order), _BLOCKS_AT_ONCE):
-        some = slice(first, first + _BLOCKS_AT_ONCE)
-        corners[some] = vertices[indices[order[some]]].reshape(-1, LANES, 9).transpose(0, 2, 1)
-    if spare := blocks_for(len(faces)) * LANES - len(faces):
-        corners[-1, :, -spare:] = np.tile(corners[-1, :3, -1:], (3, 1))
-    return Triangles(corners, faces[order], opacity[order])
+    """`indices` are each triangle's three vertices, and `faces` its number in the mesh."""
+    blocks, outline = blocks_for(len(faces)), aligned((blocks_for(len(vertices)), 3, LANES))
+    packed = Triangles(
+        aligned((blocks, 9, LANES)), aligned((blocks, LANES), np.int32), aligned((blocks, LANES)), outline
+    )
+    _pack(vertices, indices, faces, opacity, packed)
+    return packed
+
+
+@kernel
+def _pack(vertices: FloatArray, indices: IntArray, faces: IntArray, opacity: FloatArray, packed: Triangles) -> None:
+    place = 0
+    for transparent in (False, True):
+        for i in range(len(faces)):
+            if (opacity[i] < 1) == transparent:
+                for corner in range(3):
+                    write3(packed.corners, place, 3 * corner, row3(vertices, indices[i, corner]))
+                packed.faces[place >> 3, place & 7], packed.opacity[place >> 3, place & 7] = faces[i], opacity[i]
+                place += 1
+    for spare in range(place, packed.faces.size):
+        for corner in range(3):
+            write3(packed.corners, spare, 3 * corner, row3(vertices, indices[0, 0]))
+    for i in range(len(packed.vertices) * LANES):
+        write3(packed.vertices, i, 0, row3(vertices, min(i, len(vertices) - 1)))
 
 
 @kernel
@@ -78,12 +90,12 @@ def surface_area(corners: FloatArray) -> float:
     return total(area)
 
 
-def in_front(triangles: Triangles, radius: float, distance: NDArray[np.floating]) -> Triangles | None:
-    """The parts beyond the near plane, or None. `distance` is a projection's last row; `radius` bounds the mesh."""
-    if distance[3] - radius >= NEAR:
-        return triangles
+def in_front(triangles: Triangles, distance: NDArray[np.floating]) -> Triangles:
+    """The parts beyond the near plane. `distance` is the affine map from a point to its depth."""
     corners = triangles.corners.transpose(0, 2, 1).reshape(-1, 3, 3)
     clearance = corners @ distance[:3].astype(np.float32) + np.float32(distance[3] - NEAR)
+    if (clearance > 0).all():
+        return triangles
     clear = (clearance > 0).sum(1)
     pieces, sources = [corners[clear == 3]], [np.flatnonzero(clear == 3)]
     for count in (1, 2):
@@ -97,7 +109,5 @@ def in_front(triangles: Triangles, radius: float, distance: NDArray[np.floating]
             pieces.append(np.stack(piece, axis=1))
             sources.append(source)
     kept, vertices = np.concatenate(sources), np.concatenate(pieces).reshape(-1, 3)
-    if len(kept) == 0:
-        return None
     indices = np.arange(len(vertices), dtype=np.int32).reshape(-1, 3)
     return pack(vertices, indices, triangles.faces.ravel()[kept], triangles.opacity.ravel()[kept])

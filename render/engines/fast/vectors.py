@@ -5,16 +5,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from iebench.render.engines.fast.lanes import Floats, Ints, Mask, floor, ints, maximum, minimum, sqrt, where
-from iebench.render.engines.fast.memory import FloatArray, gather, load, store
+from iebench.render.engines.fast.lanes import Floats, Mask, floor, ints, lane, maximum, minimum, sqrt, where
+from iebench.render.engines.fast.memory import FloatArray, gather2, load, store
 from iebench.render.jit import kernel_part
 
 Triple: TypeAlias = tuple[Any, Any, Any]
 
 
-def triple(vector: NDArray[np.floating]) -> Triple:
-    x, y, z = vector.tolist()
-    return x, y, z
+@kernel_part
+def single(a: Triple) -> Triple:
+    """Rounded to float32 once, and not at each use in a loop."""
+    return np.float32(a[0]), np.float32(a[1]), np.float32(a[2])
 
 
 @kernel_part
@@ -53,6 +54,16 @@ def where3(mask: Mask, a: Triple, b: Triple) -> Triple:
 
 
 @kernel_part
+def lane3(a: Triple, number: int) -> Triple:
+    return lane(a[0], number), lane(a[1], number), lane(a[2], number)
+
+
+@kernel_part
+def plus_product(a: Triple, b: Triple, c: Triple) -> Triple:
+    return a[0] + b[0] * c[0], a[1] + b[1] * c[1], a[2] + b[2] * c[2]
+
+
+@kernel_part
 def clamp(value: Floats, low: float, high: float) -> Floats:
     """NaN gives `low`, so the result is always safe as an index."""
     return minimum(maximum(value, low), high)
@@ -61,6 +72,18 @@ def clamp(value: Floats, low: float, high: float) -> Floats:
 @kernel_part
 def row3(table: NDArray[np.floating], row: int) -> Triple:
     return table[row, 0], table[row, 1], table[row, 2]
+
+
+@kernel_part
+def set_row(table: NDArray[np.floating], row: int, value: Triple) -> None:
+    table[row, 0], table[row, 1], table[row, 2] = value
+
+
+@kernel_part
+def set_affine(matrix: FloatArray, row: int, direction: Triple, origin: Triple) -> None:
+    """Make a row measure how far a point lies from `origin`, along `direction`."""
+    set_row(matrix, row, direction)
+    matrix[row, 3] = -dot(direction, origin)
 
 
 @kernel_part
@@ -110,11 +133,6 @@ def write3(blocks: FloatArray, record: int, field: int, value: Triple) -> None:
 
 
 @kernel_part
-def gather3(array: FloatArray, offsets: Ints) -> Triple:
-    return (gather(array, offsets), gather(array, offsets + 1), gather(array, offsets + 2))
-
-
-@kernel_part
 def mix(a: Floats, b: Floats, share: Floats) -> Floats:
     return a + (b - a) * share
 
@@ -126,9 +144,8 @@ def bilinear(table: FloatArray, column: Floats, row: Floats) -> Floats:
     column, row = clamp(column, 0.0, width - 1.001), clamp(row, 0.0, height - 1.001)
     left, top = floor(column), floor(row)
     at = ints(top * width + left)
-    upper = mix(gather(table, at), gather(table, at + 1), column - left)
-    lower = mix(gather(table, at + width), gather(table, at + (width + 1)), column - left)
-    return mix(upper, lower, row - top)
+    upper, lower = gather2(table, at), gather2(table, at + width)
+    return mix(mix(upper[0], upper[1], column - left), mix(lower[0], lower[1], column - left), row - top)
 
 
 @kernel_part

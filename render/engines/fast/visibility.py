@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from iebench.render.engines.fast import raster
-from iebench.render.engines.fast.camera import Camera
+from iebench.render.engines.fast.camera import SHEAR, Camera
 from iebench.render.engines.fast.lanes import LANES, Floats, Mask, bits, floats, ints, lane_numbers, where
 from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, load, store
-from iebench.render.jit import kernel, kernel_part
+from iebench.render.jit import kernel_part
 
 TRANSPARENT_LAYERS = 8
 """As many as Cycles follows."""
@@ -32,9 +32,9 @@ def new_layers(pixels: int) -> Layers:
     return Layers(aligned(shape), aligned(shape, np.int32), np.zeros(pixels, np.int32))
 
 
-@kernel
+@kernel_part
 def find_visible_faces(
-    triangles: raster.Triangles, camera: Camera, width: int, height: int, layers: Layers, table: FloatArray
+    triangles: raster.Triangles, camera: Camera, width: int, height: int, layers: Layers, queue: raster.Queue
 ) -> None:
     for row in range(height):
         floor_z = camera.floor_z[0] + camera.floor_z[1] * floats(lane_numbers() + row * LANES)
@@ -42,7 +42,7 @@ def find_visible_faces(
             store(layers.z, (0, pixel), floor_z)
             store(layers.faces, (0, pixel), NO_FACE)
             layers.counts[np.uint64(pixel)] = 0
-    _rasterise(triangles, camera.projection, (height, width), load(camera.sample_x, 0), table, (layers, width))
+    _rasterise(triangles, camera.projection, (height, width, SHEAR), queue, (layers, width))
 
 
 @kernel_part
