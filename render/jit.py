@@ -19,8 +19,8 @@ from typing import Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
+from numba import types
 from numba.core import event
-from numba.extending import register_jitable
 
 from iebench.benchmark import camera
 from iebench.benchmark.io.files import cache_folder
@@ -53,6 +53,18 @@ def kernel_part(function: Function) -> Function:
     return _inlined(function, **_TIGHT)
 
 
+def of_fixed_types(kernel: Function) -> Function:
+    """For a kernel whose arguments always have the same types: only the first call takes the time to look at them."""
+    compiled: Any = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        compiled = compiled or cast(Any, kernel).compile(tuple(map(numba.typeof, arguments)))
+        return compiled(*arguments)
+
+    return cast(Function, call)
+
+
 @contextmanager
 def announce_compilation(what: str) -> Iterator[None]:
     """Log it if anything inside the block is really compiled, as opposed to loaded from the cache."""
@@ -78,9 +90,12 @@ class _Announcer(event.Listener):
 
 
 def _inlined(function: Function, **options: Any) -> Function:
-    """Not `njit`, which would compile the helper again for each constant that it is given."""
     options |= {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, register_jitable(error_model="numpy", **options)(function))
+    helper: Any = numba.njit(error_model="numpy", **options)(function)
+    if typed := getattr(helper, "get_call_template", None):
+        # Or else Numba compiles the helper again for each constant that it is given.
+        helper.get_call_template = lambda kinds, keywords: typed(tuple(map(types.unliteral, kinds)), keywords)
+    return cast(Function, helper)
 
 
 def _cached(function: Function, **options: Any) -> Function:

@@ -19,7 +19,7 @@ from iebench.render.backgrounds import Backgrounds, check_background
 from iebench.render.formats.reading import warm_up
 from iebench.render.geometry.outputs import compile_geometry
 from iebench.render.producer import RenderProducer, RenderSettings
-from iebench.render.sources import MeshSource
+from iebench.render.sources import DemoSource, MeshSource
 from iebench.render.sources.splitting import split_objects
 
 MAX_VIEWS = 10_000
@@ -48,7 +48,8 @@ def plan_render(
         raise InputError(f"An object has {most:,} views; the limit is {MAX_VIEWS:,}. Use several seeds or files.")
     with closing(settings.make_engine()) as engine:
         engine_version = engine.start()
-    warm_up()
+    if not isinstance(source, DemoSource):
+        warm_up()
     if settings.outputs:
         compile_geometry()
     poses: dict[str, Any]

@@ -126,7 +126,9 @@ class RenderProducer(Producer):
 
     def _encode(self, frame: Frame) -> dict[str, bytes]:
         (pixels, mask, _), image_format = frame, self.settings.image_format
-        members = {image_format: encode_image(pixels[..., ::-1] if self.settings.as_published else pixels, image_format)}
+        members = {
+            image_format: encode_image(pixels[..., ::-1] if self.settings.as_published else pixels, image_format)
+        }
         if mask is not None:
             members |= MASK.store(mask)
         return members

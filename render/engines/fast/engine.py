@@ -20,13 +20,14 @@ from iebench.render.engines.fast.quality import Quality
 from iebench.render.engines.fast.shot import shot_of
 from iebench.render.engines.fast.triangles import in_front
 from iebench.render.engines.fast.workspace import Workspace, new_workspace
-from iebench.render.jit import announce_compilation
+from iebench.render.jit import announce_compilation, of_fixed_types
 from iebench.render.mesh import Material, Mesh
 
 VERSION = "2"
 """Raise it whenever the pixels change, so that a dataset is never finished by a different engine."""
 
 _FAR_AWAY = 100.0
+_draw_view = of_fixed_types(draw_view)
 
 
 class FastEngine(Engine):
@@ -73,7 +74,7 @@ class FastEngine(Engine):
         size, padded = self.size, LANES * blocks_for(self.size)
         pixels, mask = np.empty((size, padded, 3), np.uint8), np.zeros((size if masks else 0, padded), np.uint8)
         given = baked, triangles, casters, outlines.at_scale(view.scale), shot_of(view), backdrop_of(view, size)
-        draw_view(*given, self._workspace, pixels, mask, self.laps)
+        _draw_view(*given, self._workspace, pixels, mask, self.laps)
         return Frame(np.ascontiguousarray(pixels[:, :size]), np.ascontiguousarray(mask[:, :size]) if masks else None)
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from iebench.render.engines.fast import points as fields
 from iebench.render.engines.fast.depth_maps import DEEPEST, DepthMaps
 from iebench.render.engines.fast.lanes import LANES, bits, floats, minimum, nearest, where
-from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, gather, load, store
+from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, gather, load, prefetch, store
 from iebench.render.engines.fast.raster import texel_offset
 from iebench.render.engines.fast.vectors import dot, load3, plus_scaled, row3, store3, transformed
 from iebench.render.jit import kernel, kernel_part
@@ -58,18 +58,20 @@ def find_openings(points: FloatArray, blocks: int, maps: DepthMaps, axes: IntArr
             store3(lifted, i, 0, plus_scaled(load3(points, first + i, fields.POSITION), facing, maps.lift))
             store3(lifted, i, 3, facing)
         for axis in axes:
-            projection, direction = maps.projections[axis], row3(maps.axes, axis)
+            texels, projection, direction = maps.texels[axis], maps.projections[axis], row3(maps.axes, axis)
+            across, down = row3(projection, 0), row3(projection, 1)
             for i in range(count):
                 facing, (x, y, height) = load3(lifted, i, 3), transformed(projection, load3(lifted, i, 0))
                 column, row = nearest(x), nearest(y)
-                rise = (x - floats(column)) * dot(facing, row3(projection, 0))
-                rise += (y - floats(row)) * dot(facing, row3(projection, 1))
+                rise = (x - floats(column)) * dot(facing, across)
+                rise += (y - floats(row)) * dot(facing, down)
                 cosine = dot(facing, direction)
                 height += rise * maps.rise_scale / cosine
                 offset = texel_offset(column, row, width) + where(cosine > 0.0, 0, width * width)
                 store(offsets, i, minimum(offset & 0x7FFFFFFF, 2 * width * width - 1))
+                prefetch(texels, offset)
                 store(heights, i, where(cosine > 0.0, height, DEEPEST - height))
-            # A short loop of its own lets the processor wait for many texels at once.
+            # By now the texels have reached the cache.
             for i in range(count):
-                outermost = floats(gather(maps.texels[axis], load(offsets, i)))
+                outermost = floats(gather(texels, load(offsets, i)))
                 openings.lanes[np.uint64(first + i), np.uint64(axis)] = bits(load(heights, i) + _ROUNDING >= outermost)

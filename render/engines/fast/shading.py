@@ -83,14 +83,15 @@ def _shade_block(shader: Shader, fragments: Fragments, first: int, shades: Float
         share = spot_share(shader.spot, position, load_field3(fragments, FACING, first), shader.shadow_taps)
     offset = minus(position, shader.camera.eye)
     spacing = sqrt(dot(offset, offset)) * shader.camera.sample_spacing
-    colour, opacity, emission = surface_at(shader.materials, material, faces, position, spacing * sqrt(samples))
+    detailed = is_textured(shader.materials, material) & (samples > _FEW_SAMPLES)
+    footprint = where(detailed, spacing, spacing * sqrt(samples))  # so that its samples find their texels in the cache
+    colour, opacity, emission = surface_at(shader.materials, material, faces, position, footprint)
     colour = turned(shader.hue_turn, colour)
     base, gain = fields.response(light, scaled(shader.spot.colour, share), colour, emission)
     store3(shades, block, _RADIANCE, plus_product(base, gain, colour))
     store(shades, (block, _OPACITY), opacity)
     store3(shades, block, _BASE, base)
     store3(shades, block, _GAIN, gain)
-    detailed = is_textured(shader.materials, material) & (samples > _FEW_SAMPLES)
     store(shades, (block, _SPACING), where(detailed, spacing, 0.0))
 
 

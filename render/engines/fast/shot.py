@@ -28,10 +28,9 @@ class Shot(NamedTuple):
 
 def shot_of(view: scene.View) -> Shot:
     lamp, light, floor = (tuple(each.tolist()) for each in (view.spot_position, view.spot_colour, view.floor_albedo))
-    turn = _NO_TURN if (matrix := view.hue_matrix) is None else matrix.astype(np.float32)
-    return Shot(
-        view.object_to_world, float(view.scale), view.camera.axes, float(view.camera.distance), lamp, light, floor, turn
-    )
+    turn = _NO_TURN if (matrix := view.hue_matrix) is None else matrix.astype(np.float32, order="C")
+    pose, axes = (np.ascontiguousarray(each, np.float64) for each in (view.object_to_world, view.camera.axes))
+    return Shot(pose, float(view.scale), axes, float(view.camera.distance), lamp, light, floor, turn)
 
 
 @kernel_part

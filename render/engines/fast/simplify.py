@@ -17,6 +17,8 @@ from iebench.render.jit import kernel, kernel_part
 _CELL, _TOLERANCE = 1.5, 0.1
 """In texels: the first grid's spacing, and the root mean square distance by which corners may leave their planes."""
 _GRIDS = 3
+_LEAST_GAIN, _TRIED = 1 / 3, 200
+"""The share of triangles that must go; a look at a few of them often tells that it cannot."""
 _MEMBERS, _ERROR, _AREA = 3, 4, 5
 """Columns of a cluster, after its mean."""
 _CELLS_ACROSS = 1 << 20
@@ -34,12 +36,15 @@ class Indexed(NamedTuple):
 
 def simplified(mesh: Indexed, texel_width: float) -> Indexed:
     """The mesh itself, if too little would be gained."""
-    count = len(mesh.vertices)
+    count, some = len(mesh.vertices), mesh.vertices[mesh.indices[:: len(mesh.indices) // _TRIED + 1]]
+    longest_edges = np.square(some - some[:, [1, 2, 0]]).sum(axis=2).max(axis=1)
+    if (longest_edges < (_CELL * texel_width) ** 2).mean() < _LEAST_GAIN:
+        return mesh
     merged, cluster_of = np.full((2, count), _NONE, np.int32)
     slots = np.empty((1 << (2 * count).bit_length(), 2), np.int64)
     fewer = Indexed(*map(np.empty_like, mesh))
     vertices, faces = _simplify(mesh, texel_width, merged, cluster_of, np.empty((count, 6), np.float32), slots, fewer)
-    if not 0 < faces < 0.8 * len(mesh.faces):
+    if not 0 < faces < (1 - _LEAST_GAIN) * len(mesh.faces):
         return mesh
     return Indexed(fewer.vertices[:vertices].copy(), *(array[:faces].copy() for array in fewer[1:]))
 
