@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 
 from iebench.benchmark.actions import relative_fields
 from iebench.benchmark.errors import InputError
+from iebench.benchmark.loaders.collating import Item
 from iebench.benchmark.loaders.geometry import derive, sources_of
+from iebench.benchmark.loaders.pixels import sized_channels
 from iebench.benchmark.shards import Index, Manifest
-from iebench.benchmark.shards.decoding import Size, channels
+from iebench.benchmark.shards.decoding import Size
 from iebench.benchmark.shards.members import NORMALS, PixelMap
 
 logger = logging.getLogger(__name__)
 
-Item = dict[str, torch.Tensor]
 Read = Callable[[int, str], bytes]
 """A member's bytes, by row of the index and the member's name."""
 
@@ -58,7 +59,7 @@ class ItemMaker:
         fields = {name: torch.from_numpy(values).unbind() for name, values in self._labels_and_poses(rows).items()}
         items = []
         for number, (line, image) in enumerate(zip(rows.tolist(), self._images(rows, read), strict=True)):
-            item = {"image": self._transformed(image)}
+            item = Item(image=self._transformed(image))
             for name, values in fields.items():
                 item[name] = values[number]
             if self.maps or self.derived:
@@ -86,18 +87,20 @@ class ItemMaker:
         """Items of the first one's size share a buffer: a large one gets huge pages, which saves most page faults."""
         member, buffer = self.manifest.image_member, None
         for number, line in enumerate(rows.tolist()):
-            decoded = [channels(read(row, member), self.manifest, self.size) for row in line]
-            if len({planes[0].shape for planes in decoded}) > 1:
-                name = "/".join(self.index.name_of(self.index.object[line[0]]))
-                raise InputError(f"The views of {name} differ in size. Give load() a size.")
-            shape = (self.views, len(decoded[0]), *decoded[0][0].shape)
-            if buffer is None:
-                buffer = np.empty((min(len(rows), max(1, _LARGEST_BUFFER // math.prod(shape))), *shape), np.uint8)
-            fits = number < len(buffer) and buffer.shape[1:] == shape
-            pixels = buffer[number] if fits else np.empty(shape, np.uint8)
-            for view, planes in enumerate(decoded):
-                for channel, plane in enumerate(planes):
-                    np.copyto(pixels[view, channel], plane, casting="unsafe")
+            for view, row in enumerate(line):
+                planes = sized_channels(read(row, member), self.manifest, self.size)
+                shape = (self.views, len(planes), *planes[0].shape)
+                if buffer is None:
+                    buffer = np.empty((min(len(rows), max(1, _LARGEST_BUFFER // math.prod(shape))), *shape), np.uint8)
+                if view == 0:
+                    fits = number < len(buffer) and buffer.shape[1:] == shape
+                    pixels = buffer[number] if fits else np.empty(shape, np.uint8)
+                elif shape != pixels.shape:
+                    name = "/".join(self.index.name_of(self.index.object[row]))
+                    raise InputError(f"The views of {name} differ in size. Give load() a size.")
+                for channel, place in enumerate(pixels[view]):
+                    np.copyto(place, planes[channel], casting="unsafe")
+                del planes  # the next image is then decoded into memory that is still in the cache
             yield torch.from_numpy(pixels if self.views > 1 else pixels[0])
 
     def _labels_and_poses(self, rows: NDArray[np.int64]) -> dict[str, NDArray[Any]]:

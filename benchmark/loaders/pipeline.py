@@ -11,8 +11,9 @@ import numpy as np
 
 from iebench.benchmark.errors import DamagedDatasetError
 from iebench.benchmark.loaders.loading import as_size
+from iebench.benchmark.loaders.pixels import decode_planes
 from iebench.benchmark.shards import Location, Manifest, Sample, ShardInfo
-from iebench.benchmark.shards.decoding import Size, decode_image
+from iebench.benchmark.shards.decoding import Size
 from iebench.benchmark.shards.geometry import fitted_fields
 from iebench.benchmark.shards.location import DatasetPath
 from iebench.benchmark.shards.manifest import REPAIR
@@ -89,7 +90,7 @@ def _decoded(manifest: Manifest, size: Size | None, sample: dict[str, Any]) -> d
     """Not webdataset's decoders, which know no channel order, and would unpickle members kept from other shards."""
     if absent := {*manifest.members, manifest.image_member} - sample.keys():
         raise DamagedDatasetError(f"{sample['__url__']} has no member {min(absent)!r}, unlike its manifest. {REPAIR}")
-    planes = decode_image(sample[manifest.image_member], manifest, size)
+    planes = decode_planes(sample[manifest.image_member], manifest, size)
     maps, fields = pixel_maps(manifest).values(), json.loads(sample["json"])
     return {
         **sample,

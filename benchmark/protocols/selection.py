@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from iebench.benchmark.columns import has_rotation, scene_names, scene_values
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.loaders.indexed import IndexedDataset
+from iebench.benchmark.loaders.pixels import read_planes
 from iebench.benchmark.protocols.observations import Observations
 from iebench.benchmark.protocols.scores import Array, Integers
 from iebench.benchmark.protocols.sizes import typical_side
@@ -39,7 +40,7 @@ class Selection:
         return self.reader.image(int(self.rows[position]))
 
     def planes(self, position: int, side: int) -> NDArray[np.uint8]:
-        return self.reader.planes(int(self.rows[position]), (side, side))
+        return read_planes(self.reader, int(self.rows[position]), (side, side))
 
     @property
     def photographs(self) -> bool:

@@ -1,4 +1,4 @@
-"""Stored bytes and a size to pixels. Loading, training and evaluation all see what this gives."""
+"""Stored bytes to pixels, and the ways to resize them with Pillow."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +13,9 @@ from iebench.benchmark.shards.manifest import Manifest
 
 Size = tuple[int, int]
 """Height and width."""
-_LONGEST = 16
+Quads = NDArray[np.uint8]
+"""(H, W, 4): the colours in their stored order, and then saliency or a byte that means nothing."""
+_LONGEST, _SPARE = 16, 4
 
 
 def open_stored(content: bytes) -> Image.Image:
@@ -60,38 +62,39 @@ def resize_and_crop(
     return resized[top : top + side, left : left + side].transpose(2, 0, 1)
 
 
-def decode_image(content: bytes, manifest: Manifest, size: Size | None = None) -> NDArray[np.uint8]:
-    """(C, H, W): true red, green and blue whatever their stored order, and then saliency if there is any."""
-    return np.stack(channels(content, manifest, size), dtype=np.uint8, casting="unsafe")
+def decode_image(content: bytes, manifest: Manifest) -> NDArray[np.uint8]:
+    """(H, W, C): true red, green and blue whatever their stored order, and then saliency if there is any."""
+    return np.stack(channels(content, manifest), axis=-1, dtype=np.uint8, casting="unsafe")
 
 
-def channels(content: bytes, manifest: Manifest, size: Size | None) -> list[NDArray[Any]]:
+def channels(
+    content: bytes, manifest: Manifest, resize: Callable[[Quads], Quads] = lambda pixels: pixels
+) -> list[NDArray[Any]]:
     """`decode_image` as (H, W) arrays with the pixels in their lowest byte, to be cast while copied into place."""
-    if fast := _jpeg_channels(content, size):
-        return fast[::-1] if manifest.channel_order == "bgr" else fast
-    image, saliency = open_stored(content), []
+    bands = [*((2, 1, 0) if manifest.channel_order == "bgr" else (0, 1, 2)), *[3] * (manifest.kind == "saliency")]
+    stored, room = _plain_jpeg(content) or (_by_pillow(content, manifest), None)
+    if (pixels := resize(stored)) is not stored or room is None:
+        room = np.append(pixels, np.zeros(_SPARE, np.uint8))
+    # Narrowing words is vectorised, and picking every fourth byte is not.
+    return [room[band : band - _SPARE].view("<u4").reshape(pixels.shape[:2]) for band in bands]
+
+
+def _by_pillow(content: bytes, manifest: Manifest) -> Quads:
+    image = open_stored(content)
     if manifest.kind == "saliency":
-        # Apart, since Pillow would take the fourth channel for opacity and weight the colours by it.
-        saliency = [fit(image.getchannel("A"), size).tobytes()]
-        image = image.convert("RGB")
-    elif image.mode != "RGB":
-        image = Image.fromarray(as_rgb(image))
-    image = fit(image, size)
-    planes = [image.tobytes("raw", band) for band in manifest.channel_order.upper()] + saliency
-    return [np.frombuffer(plane, np.uint8).reshape(image.height, image.width) for plane in planes]
+        return np.array(image.convert("RGBA"))
+    return np.array((image if image.mode == "RGB" else Image.fromarray(as_rgb(image))).convert("RGBX"))
 
 
-def _jpeg_channels(content: bytes, size: Size | None) -> list[NDArray[Any]] | None:
-    """Pillow's pixels in about half the time, for an ordinary JPEG that needs no resizing."""
+def _plain_jpeg(content: bytes) -> tuple[Quads, NDArray[np.uint8]] | None:
+    """Pillow's pixels in about half the time; and the same as a flat array, with spare bytes after them."""
     if not content.startswith(b"\xff\xd8"):
         return None
     try:
         height, width, colour_space, _ = simplejpeg.decode_jpeg_header(content)
-        if colour_space != "YCbCr" or size not in (None, (height, width)) or height * width > MAX_IMAGE_PIXELS:
+        if colour_space != "YCbCr" or height * width > MAX_IMAGE_PIXELS:
             return None
-        pixels = np.empty(4 * height * width + 4, np.uint8)
-        simplejpeg.decode_jpeg(content, "RGBX", buffer=pixels)
+        room = np.empty(4 * height * width + _SPARE, np.uint8)
+        return simplejpeg.decode_jpeg(content, "RGBX", buffer=room), room
     except ValueError:  # libjpeg-turbo refuses some flaws that Pillow, which checked the file, lets pass
         return None
-    # Narrowing words is vectorised, and picking every fourth byte is not.
-    return [pixels[band : band - 4].view("<u4").reshape(height, width) for band in range(3)]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iebench.benchmark.errors import DamagedDatasetError, choose
-from iebench.benchmark.shards.decoding import Size, decode_image
+from iebench.benchmark.shards.decoding import decode_image
 from iebench.benchmark.shards.location import DatasetPath, Location
 from iebench.benchmark.shards.manifest import REPAIR, Manifest
 
@@ -52,10 +52,6 @@ class ShardReader:
             )
         return content
 
-    def planes(self, row: int, size: Size | None = None) -> NDArray[np.uint8]:
-        """(C, H, W)."""
-        return decode_image(self.read(row, self.manifest.image_member), self.manifest, size)
-
     def image(self, row: int) -> NDArray[np.uint8]:
         """(H, W, C), at the stored size."""
-        return np.ascontiguousarray(self.planes(row).transpose(1, 2, 0))
+        return decode_image(self.read(row, self.manifest.image_member), self.manifest)

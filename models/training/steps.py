@@ -16,6 +16,7 @@ from iebench.benchmark.errors import IebenchError
 from iebench.benchmark.loaders import EpochSampler
 from iebench.benchmark.loaders.augmentations import changes_between, sample_augmentations
 from iebench.benchmark.loaders.draws import permutation, view_orders
+from iebench.benchmark.loaders.pixels import read_planes
 from iebench.benchmark.loaders.saccades import sample_saccades
 from iebench.models.methods import Batch
 from iebench.models.training.run import Run
@@ -92,7 +93,7 @@ class Steps(Dataset[dict[str, Any]]):
         return torch.from_numpy(np.stack([self._decode(row) for row in rows]))
 
     def _decode(self, row: int) -> NDArray[np.uint8]:
-        return self.reader.planes(row, self.shape[1:])[: self.shape[0]]
+        return read_planes(self.reader, row, self.shape[1:])[: self.shape[0]]
 
 
 def _image_shape(run: Run) -> tuple[int, int, int]:

@@ -13,13 +13,15 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 from scipy.stats import chisquare
 from synthetic import build_synthetic, picture
-from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, default_collate
 
 from iebench.benchmark import DamagedDatasetError, EpochSampler, InputError, load
 from iebench.benchmark.builder import Execution, build
 from iebench.benchmark.io.images import encode_image
 from iebench.benchmark.latents import LATENT_NAMES
-from iebench.benchmark.shards import make_sample
+from iebench.benchmark.loaders import as_webdataset
+from iebench.benchmark.loaders.pixels import read_planes
+from iebench.benchmark.shards import ShardReader, make_sample
 from iebench.benchmark.sources.plan import Plan, Produced, Producer, SourceObject
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -246,7 +248,7 @@ def test_an_altered_image_names_its_shard(tmp_path):
         ({"views": 0}, "at least 1"),
         ({"size": "big"}, "whole number"),
         ({"members": ["mask"]}, "masks=True"),
-        ({"members": ["depth"]}, "mask, logp"),
+        ({"members": ["depth"]}, "outputs='depth'"),
         ({"batch_size": 4}, "stream=True"),
         ({"stream": True, "batchsize": 4}, "batch_size"),
         ({"stream": True, "rank": 2, "world_size": 2}, "rank < world_size"),
@@ -255,3 +257,41 @@ def test_an_altered_image_names_its_shard(tmp_path):
 def test_wrong_arguments_get_the_remedy(synthetic_dataset, options, message):
     with pytest.raises(InputError, match=message):
         load(synthetic_dataset, **options)
+
+
+@pytest.mark.parametrize("image_format", ["jpg", "png"])
+def test_resized_pixels_are_within_a_level_of_pillows_and_the_same_everywhere(tmp_path, image_format):
+    noise = np.random.default_rng(0).integers(256, size=(2, 90, 90, 3), dtype=np.uint8)
+    stored = [{image_format: encode_image(each, image_format)} for each in (noise[0], 255 * (noise[1] // 128))]
+    build_given(tmp_path, "images", stored)
+    for side in (1, 7, 32, 45, 64, 89, 128):
+        piped = as_webdataset(tmp_path, shuffle=0, size=side)
+        samples = zip(load(tmp_path, size=side), piped, stored_samples(tmp_path, "train"), strict=True)
+        for row, (item, from_pipeline, sample) in enumerate(samples):
+            pillows = Image.open(io.BytesIO(sample[image_format])).resize((side, side), Image.Resampling.BILINEAR)
+            assert np.abs(item["image"].permute(1, 2, 0).numpy().astype(int) - pillows).max() <= 1
+            assert np.array_equal(item["image"].permute(1, 2, 0), from_pipeline[image_format])
+            assert np.array_equal(item["image"], read_planes(ShardReader(tmp_path), row, (side, side)))
+
+
+def as_half(image):
+    return image.bfloat16() / 255
+
+
+@pytest.mark.parametrize(("workers", "transform"), [(0, None), (1, None), (1, as_half), (1, torch.Tensor.numpy)])
+def test_batches_are_those_of_plain_dicts_however_long_they_are_kept(tmp_path, workers, transform):
+    """A worker uses a batch's memory again, but never while a view of it lives."""
+    build_synthetic(tmp_path, objects=45, views=2, size=24)
+    dataset = load(tmp_path, views=1 if transform is torch.Tensor.numpy else 2, transform=transform)
+    dataset.set_epoch(0)
+    wanted = list(DataLoader(dataset, 2, collate_fn=lambda items: default_collate(list(map(dict, items)))))
+    kept = {}
+    for number, batch in enumerate(DataLoader(dataset, 2, num_workers=workers)):
+        assert list(batch) == list(wanted[number]) and all(field.is_contiguous() for field in batch.values())
+        torch.testing.assert_close(batch, wanted[number], rtol=0, atol=0)
+        if number % 2:
+            kept[number] = batch["image"][-1].view(torch.uint8).numpy()
+    torch.save(batch, io.BytesIO())
+    assert len(kept) > 8
+    for number, pixels in kept.items():
+        assert np.array_equal(pixels, wanted[number]["image"][-1].view(torch.uint8))

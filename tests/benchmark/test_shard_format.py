@@ -20,6 +20,7 @@ from iebench.benchmark.errors import DamagedDatasetError, InputError
 from iebench.benchmark.io.images import as_rgb, open_image
 from iebench.benchmark.latents import LATENT_NAMES
 from iebench.benchmark.shards import Manifest, ShardReader
+from iebench.benchmark.shards.archive import tar_entry
 from iebench.benchmark.sources.plan import Plan, SourceObject
 
 
@@ -129,3 +130,13 @@ def test_a_16_bit_image_keeps_its_greys_and_a_huge_one_is_refused():
     assert as_rgb(open_image(stored.getvalue(), "deep.png"))[0, :, 0].tolist() == [0, 128, 255]
     with pytest.raises(InputError, match="deep.png has more than 2 pixels"):
         open_image(stored.getvalue(), "deep.png", max_pixels=2)
+
+
+@pytest.mark.parametrize("name", ["a", "~" * 100, "b" * 101, "é.jpg", "folder/x y.mask.png"])
+@pytest.mark.parametrize("size", [0, 1, 512, 0o77777])
+def test_an_entry_is_the_one_that_tarfile_writes(name, size):
+    entry, written = tarfile.TarInfo(name), io.BytesIO()
+    entry.size = size
+    with tarfile.open(fileobj=written, mode="w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
+        archive.addfile(entry, io.BytesIO(b"x" * size))
+        assert tar_entry(name, b"x" * size) == written.getvalue()

@@ -8,8 +8,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
+import trimesh
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
@@ -18,6 +20,7 @@ from iebench.benchmark.latents import LATENT_NAMES, LatentSampler
 from iebench.render.dither import dither_pattern, dithered_tone_map
 from iebench.render.engines.fast import FastEngine
 from iebench.render.mesh import Material, Mesh, MeshError
+from iebench.render.scene import Background, View
 from iebench.render.sources import DemoSource
 
 FORWARD, RIGHT, UP = np.array([[0, -1, -1], [-(2**0.5), 0, 0], [0, -1, 1]]) / 2**0.5
@@ -259,6 +262,40 @@ def test_awkward_meshes_and_latents_give_repeatable_pictures(size):
         for latents, frame in zip(views[::-1], frames[::-1], strict=True):
             assert frame.pixels.shape == (size, size, 3) and frame.mask.shape == (size, size)
             np.testing.assert_equal(tuple(other.render(latents)), tuple(frame))
+
+
+def test_every_view_reaches_the_kernel_with_the_same_types(monkeypatch):
+    """The engine looks at them only once."""
+    seen = set()
+    monkeypatch.setattr("iebench.render.engines.fast.engine._draw_view", lambda *given: seen.add(numba.typeof(given)))
+    grey = Background(np.full((9, 9, 3), 0.5, np.float32))
+    further = {"scale": 2, "camera_elevation": 0.1, "camera_distance": 2, "object_hue": 0.3}
+    for mesh in [*awkward_meshes(), mesh_of((ball(5), Material()))]:
+        prepared(mesh, 200).render(latents_of({"trans_z": 4}))
+        engine = prepared(mesh, 9)
+        engine.render(latents_of({"trans_z": 1e9}))
+        engine.draw(
+            View.from_latents(np.r_[np.ones(10), [*further.values()]], [*LATENT_NAMES, *further], 0, grey), False
+        )
+    assert len(seen) == 1
+
+
+def ball(subdivisions, radius=0.3):
+    return trimesh.creation.icosphere(subdivisions, radius).triangles
+
+
+def test_a_dense_mesh_keeps_the_shadows_of_its_thin_parts(monkeypatch):
+    """Its ball is simplified for the maps, and must not shade itself. Its wires must not be."""
+    wire = trimesh.creation.cylinder(0.002, 0.6, sections=6).subdivide_to_size(0.004, 12).triangles[..., [0, 2, 1]]
+    wires = np.concatenate([wire + np.array([x, 0, 0.36]) for x in (-0.02, -0.01, 0, 0.01, 0.02)])
+    mesh, pose = mesh_of((ball(7), Material()), (wires, Material())), {"light_theta": 0.2, "rot_z": 0.4}
+    ours = draw(mesh, 128, **pose)
+    monkeypatch.setattr("iebench.render.engines.fast.bake.simplified", lambda whole, texel_width: whole)
+    exact, unshaded = draw(mesh, 128, **pose), draw(mesh_of((ball(7), Material())), 128, **pose)
+    shadow = (unshaded.mask == 255) & (unshaded.pixels[..., 0] - exact.pixels[..., 0].astype(int) > 8)
+    assert np.array_equal(ours.mask, exact.mask) and not np.array_equal(ours.pixels, exact.pixels)
+    assert psnr(ours.pixels[ours.mask > 0], exact.pixels[ours.mask > 0]) > 42
+    assert shadow.sum() > 30 and abs((ours.pixels - exact.pixels.astype(int))[shadow].mean()) < 1.5
 
 
 def test_degenerate_triangles_change_nothing():

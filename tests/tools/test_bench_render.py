@@ -20,7 +20,7 @@ def test_the_fast_engine_matches_the_original_generator(cli, shared):
     models, references = shared / "data" / "shapenet", shared / "scene" / "golden"
     found = bench(cli, "--shapenet", models, "--references", references, "--rows", "fidelity")["fidelity"]
     assert (found["views"], found["views_without_a_model"]) == (48, 4)
-    assert found["whole_psnr"] > 47 and found["object_psnr"] > 37.2 and found["iou"] > 0.99
+    assert found["whole_psnr"] > 48.1 and found["object_psnr"] > 37.3 and found["iou"] > 0.99
 
 
 def test_the_fast_engine_matches_cycles_on_demo_shapes(cli):
@@ -50,6 +50,17 @@ def test_memory_determinism_and_profile(cli):
         50 < rows["memory"]["peak_mb"] < 1000 and rows["memory"]["tenfold_mb"] < 1.1 * rows["memory"]["few_models_mb"]
     )
     assert {"visibility", "occlusion", "JPEG", "reading meshes"} <= rows["profile"]["cpu_ms_per_view"].keys()
+
+
+@pytest.mark.slow
+def test_the_baseline_is_the_other_checkouts_render(cli, tmp_path):
+    for package in ("benchmark", "render", "models", "tools"):
+        (tmp_path / package).mkdir()
+        (tmp_path / package / "__init__.py").touch()
+    (tmp_path / "tools" / "__main__.py").write_text("raise SystemExit('the other one ran')")
+    arguments = "bench", "render", "--demo", "--limit", 1, "--rows", "baseline", "--baseline"
+    assert "The baseline release failed: the other one ran" in cli(*arguments, tmp_path, expect=1).err
+    assert "not a checkout" in cli(*arguments, tmp_path / "tools", expect=1).err
 
 
 @pytest.mark.slow

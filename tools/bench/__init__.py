@@ -127,7 +127,7 @@ def bench_load(
     *,
     data: LocalPath | None = None,
     workers: Whole = 2,
-    pairs: Annotated[int, Field(ge=64)] = 2048,
+    pairs: Annotated[int, Field(ge=64)] = 4096,
     rounds: Count = 3,
     objects: Annotated[int, Field(ge=100)] = sum(SCENE_OBJECTS),
     models: Count = 200,

@@ -1,4 +1,4 @@
-"""Reading pairs beside the published layout and bare decoding, opening an index of full size, and how a build grows."""
+"""Reading beside the published layout and bare decoding, opening an index of full size, and how a build grows."""
 
 import io
 from collections.abc import Callable
@@ -63,15 +63,16 @@ class _PublishedPairs(Dataset[Any]):
 
 
 @dataclass
-class _DecodedPairs(Dataset[int]):
-    """Two JPEGs in memory to two arrays. Nothing is read from a file, transposed, stacked or sent to the parent."""
+class _Decoded(Dataset[int]):
+    """JPEGs in memory to arrays. Nothing is read from a file, resized, transposed, stacked or sent to the parent."""
 
     jpegs: list[bytes]
     decode: Callable[[bytes], object]
+    views: int
 
     def __getitem__(self, number: int) -> int:
-        for choice in np.random.randint(len(self.jpegs), size=2):
-            self.decode(self.jpegs[choice])
+        for view in range(self.views):
+            self.decode(self.jpegs[(self.views * number + view) % len(self.jpegs)])
         return 0
 
 
@@ -81,20 +82,29 @@ def _reading(bench: Bench, data: Path, workers: int, pairs: int, rounds: int) ->
     if reader.manifest.image_member != "jpg" or not reader.manifest.has_latents:
         raise InputError(f"{data} does not hold JPEG views with latents. Give a rendered or imported dataset.")
     ours, (published, jpegs) = load(data, views=2), _write_tree(reader, bench.scratch / "tree")
+    size = ours[0]["image"].shape[-1]
     peers = {
         "published": published,
-        "pillow": _DecodedPairs(jpegs, lambda jpeg: np.asarray(Image.open(io.BytesIO(jpeg)))),
-        "simplejpeg": _DecodedPairs(jpegs, simplejpeg.decode_jpeg),
+        "pillow": _Decoded(jpegs, lambda jpeg: np.asarray(Image.open(io.BytesIO(jpeg))), 2),
+        "simplejpeg": _Decoded(jpegs, simplejpeg.decode_jpeg, 2),
     }
+    singles = {"as_stored": load(data), "half_size": load(data, size=max(size // 2, 1))}
     sampler = RandomSampler(ours, replacement=True, num_samples=pairs)
-    result: Figures = {"size": ours[0]["image"].shape[-1], "jpeg_bytes": sum(map(len, jpegs)) // len(jpegs)}
+    single_sampler = RandomSampler(singles["as_stored"], replacement=True, num_samples=2 * pairs)
+    result: Figures = {"size": size, "jpeg_bytes": sum(map(len, jpegs)) // len(jpegs)}
     for count in sorted({0, workers}):
-        calls = {name: partial(_read, each, sampler, count) for name, each in {"iebench": ours, **peers}.items()}
+        # Each reader is next to its closest peer, so that they meet the same load.
+        calls = {name: partial(_read, each, sampler, count) for name, each in {**peers, "iebench": ours}.items()}
+        bare = _Decoded(jpegs, simplejpeg.decode_jpeg, 1)
+        for name, each in {"as_stored": singles["as_stored"], "bare": bare, "half_size": singles["half_size"]}.items():
+            calls[name] = partial(_read, each, single_sampler, count)
         laps = bench.race(f"Reading with {count} workers", calls, rounds)
         result[f"{count}_workers"] = {
-            "pairs_per_cpu_second": {name: pairs / typical(laps[name]).cpu for name in laps},
-            "pairs_per_second": {name: pairs / typical(laps[name]).wall for name in laps},
+            "pairs_per_cpu_second": {name: pairs / typical(laps[name]).cpu for name in ["iebench", *peers]},
+            "pairs_per_second": {name: pairs / typical(laps[name]).wall for name in ["iebench", *peers]},
             "cpu_speed_ratio_to": {name: typical_ratio(laps[name], laps["iebench"]).cpu for name in peers},
+            "single_views_per_cpu_second": {name: 2 * pairs / typical(laps[name]).cpu for name in [*singles, "bare"]},
+            "single_views_cpu_speed_ratio": {name: typical_ratio(laps["bare"], laps[name]).cpu for name in singles},
         }
     return result
 
