@@ -9,6 +9,7 @@ import numpy as np
 from iebench.benchmark import poses
 from iebench.benchmark.errors import choose
 from iebench.benchmark.io.images import IMAGE_FORMATS, encode_image
+from iebench.benchmark.io.png import encode_flat_png
 from iebench.benchmark.latent_table import GivenViews
 from iebench.benchmark.latents import LatentSampler
 from iebench.benchmark.poses import Array
@@ -130,7 +131,7 @@ class RenderProducer(Producer):
             image_format: encode_image(pixels[..., ::-1] if self.settings.as_published else pixels, image_format)
         }
         if mask is not None:
-            members |= MASK.store(mask)
+            members[MASK.suffix] = encode_flat_png(mask)
         return members
 
 

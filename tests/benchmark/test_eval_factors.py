@@ -17,7 +17,7 @@ from iebench.benchmark.columns import Column
 from iebench.benchmark.io.images import encode_image
 from iebench.benchmark.latents import LATENT_NAMES
 from iebench.benchmark.protocols.curves import read_curves
-from iebench.benchmark.protocols.lineage import Lineage, marks_of_split
+from iebench.benchmark.protocols.lineage import Lineage, marks_of
 from iebench.benchmark.protocols.seen import seen_objects
 from iebench.benchmark.protocols.selection import whole_split
 from iebench.benchmark.shards import ShardReader
@@ -195,6 +195,6 @@ def test_two_images_with_one_crc_are_not_taken_for_copies(tmp_path, monkeypatch)
     import_dataset("folder", tmp_path / "in", out=tmp_path / "data")
     reader = ShardReader(tmp_path / "data")
     train, val = (whole_split(reader, split) for split in ("train", "val"))
-    seen = seen_objects(train, val, Lineage(marks_of_split(reader, "train")))
+    seen = seen_objects(train, val, Lineage(marks_of(reader, np.array(reader.index.objects("train")))))
     for flags in (seen.by_probes, seen.by_encoder):
         assert [val.name_of(number)[0] for number in val.objects[flags]] == ["val/b.png"]
