@@ -226,7 +226,7 @@ class Rows:
             elif function in _OUTSIDE_THE_ENGINE and any(Path(caller[0]).stem == "producer" for caller in callers):
                 seconds[_OUTSIDE_THE_ENGINE[function]] += whole
         for stage in Stage:
-            seconds.update({stage.name.lower(): engine.laps[stage] / 1e6, "draw": -engine.laps[stage] / 1e6})
+            seconds[stage.name.lower()] += engine.laps[stage] / 1e6
         seconds["NumPy and the rest"] = profile.total_tt - seconds.total()
         views = self.views * len(objects)
         return {"cpu_ms_per_view": {stage: 1000 * float(spent) / views for stage, spent in seconds.most_common()}}
