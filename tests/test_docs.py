@@ -49,6 +49,7 @@ def workplace(cli, tmp_path_factory):
     (folder / "data/3diebench-t").symlink_to("demo")
     small = ["--epochs", 1, "--batch-size", 16, "--set", "backbone_channels=8", "--set", "head_scale=0.1"]
     cli("train", "sie", "--data", folder / "data/demo", "--out", folder / "runs/sie", *small)
+    cli("eval", folder / "runs/sie/checkpoint.pt", "--protocol", "quick", "--tasks", "top1")
     (folder / "chair.obj").write_text("v 0 0 0\nv 3 0 0\nv 0 2 0\nv 0 0 1\nf 1 2 3\nf 1 2 4\nf 1 3 4\nf 2 3 4\n")
     return folder
 
@@ -83,6 +84,15 @@ def test_the_tutorial_gives_the_same_shards_in_python_and_in_commands(cli, tmp_p
     for folder in folders:
         report = (folder / "report.html").read_text(encoding="utf-8")
         assert all(words in report for words in [">sie<", "random", "constant predictor", "not comparable"])
+
+
+def test_the_worked_study_runs_in_small(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    every, smaller = list(commands(ROOT / "docs/studies.md")), {"--limit": 48, "--size": 16, "--epochs": 1}
+    for words in every[[words[-1] for words in every].index("data/clear") :]:
+        cli(*(smaller.get(before, word) for before, word in zip(["", *words], words, strict=False)))
+    assert all(name in Path("study.md").read_text(encoding="utf-8") for name in ["trained clear", "trained occluded"])
+    assert Path("study-against-occlusion.png").stat().st_size > 10_000
 
 
 def test_the_reference_is_current():

@@ -103,7 +103,7 @@ def test_a_small_render_matches_a_reduced_reference(shared):
     with closing(CyclesEngine(64, masks=True)) as engine:
         engine.prepare(source.load(item))
         frame = engine.render(table[item[:2]].latents[1])
-    for found, suffix in zip(frame, ("", "_mask"), strict=True):
+    for found, suffix in zip(frame[:2], ("", "_mask"), strict=True):
         with Image.open(shared / f"scene/golden/{item.synset}_{item.model}_1{suffix}.png") as image:
             wanted = np.asarray(image.convert("L" if suffix else "RGB").resize((16, 16), Image.BILINEAR), float)
         # Both are reduced further, since the pixel filter is four times as wide at this size.

@@ -170,7 +170,7 @@ def test_cycles_has_the_same_depth_and_normals(monkeypatch):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_every_engine_pictures_the_geometry_that_is_stored(engine):
-    samples = None if engine == "fast" else 2
+    samples = 8  # with fewer, many pixels are covered by exactly half
     settings = RenderSettings(engine, 48, samples, masks=True, outputs=("depth", "normals", "pose"))
     sampler = LatentSampler(ranges={"camera_elevation": (0.3, 1.2), "occlusion": (0.2, 0.4)}, fixed={"scale": 1.5})
     plan, producer = plan_render(DemoSource(1), settings, sampler, 2)

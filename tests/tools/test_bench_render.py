@@ -89,7 +89,7 @@ def test_the_peer_gets_the_same_models_unpacked(cli, tmp_path):
     ("arguments", "words"),
     [
         ([], "exactly one of"),
-        (["--demo", "--rows", "sped"], "Choose from: fidelity, peer"),
+        (["--demo", "--rows", "sped"], "Choose from: fidelity, baseline"),
         (["--demo", "--rows", "peer"], "a script, as --peer"),
         (["--demo", "--peer", "absent.py"], "absent.py is not a file"),
         (["--demo", "--references", "absent"], "has no latents.csv"),

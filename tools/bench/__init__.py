@@ -55,9 +55,9 @@ def bench_render(
     from iebench.tools.bench.render import Rows
 
     source = mesh_source(shapenet, meshes, max(_DEMO_OBJECTS, limit or 0) if demo else None, 0)
-    flag = f"--shapenet={shapenet}" if shapenet else f"--meshes={meshes}" if meshes else "--demo"
+    models = {"shapenet": shapenet, "meshes": meshes, "demo": demo}
     with open_bench(progress) as bench:
-        given = limit, views, size, seed, references, peer, cycles_views, baseline, [flag], rounds
+        given = limit, views, size, seed, references, peer, cycles_views, baseline, models, rounds
         return Rows(bench, source, *given).measure(_names(rows))
 
 

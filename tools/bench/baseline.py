@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,20 +13,23 @@ from iebench.benchmark.errors import IebenchError, InputError
 from iebench.tools.bench.harness import Bench, Cost, Figures, one_core, timed, typical, typical_ratio
 
 _PACKAGES = ("benchmark", "render", "models", "tools")
-_ONE_VIEW = ("--demo", "--limit", "1", "--views", "1")
+_ONE_VIEW = {"demo": True, "limit": 1, "views": 1}
 
 
 class _Release(NamedTuple):
     folder: Path
     """Holds its packages as `iebench/<package>`, and its compiled code."""
 
-    def render(self, flags: Sequence[str]) -> None:
+    def render(self, arguments: Mapping[str, object]) -> None:
         environment = os.environ | {"PYTHONPATH": str(self.folder), "NUMBA_CACHE_DIR": str(self.folder / "compiled")}
         with tempfile.TemporaryDirectory(dir=self.folder) as out:
-            command = [sys.executable, "-m", "iebench.tools", "render", *flags, "--workers", "1", "--out", out]
+            given = {**arguments, "workers": 1, "out": out}
+            flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
+            command = [sys.executable, "-m", "iebench.tools", "render", *flags]
             done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         if done.returncode:
-            raise IebenchError(f"The {self.folder.name} release failed: {done.stderr.strip().splitlines()[-1]}")
+            last_words = done.stderr.strip().rpartition("\n")[2]
+            raise IebenchError(f"The {self.folder.name} release failed: {last_words}")
 
 
 def check_checkout(checkout: Path) -> None:
@@ -41,14 +44,14 @@ def _linked(checkout: Path, folder: Path) -> _Release:
     return _Release(folder)
 
 
-def beside_baseline(bench: Bench, checkout: Path, flags: Sequence[str], views: int, rounds: int) -> Figures:
-    """`flags` render `views` views. A render of one view is the start-up, which is taken off."""
+def beside_baseline(bench: Bench, checkout: Path, arguments: Mapping[str, object], views: int, rounds: int) -> Figures:
+    """`arguments` render `views` views. A render of one view is the start-up, which is taken off."""
     checkouts = {"fast": Path(__file__).parents[2], "baseline": checkout}
     releases = {name: _linked(path, bench.scratch / name) for name, path in checkouts.items()}
     calls = {
         f"{name} {work}": partial(release.render, given)
         for name, release in releases.items()
-        for work, given in (("start", _ONE_VIEW), ("whole", flags))
+        for work, given in (("start", _ONE_VIEW), ("whole", arguments))
     }
     with one_core():
         first = {name: timed(calls[f"{name} start"]) for name in releases}

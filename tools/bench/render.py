@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -66,7 +66,8 @@ class Rows:
     script: Path | None
     cycles_views: int
     checkout: Path | None
-    source_flags: Sequence[str]
+    models: Mapping[str, object]
+    """The source, as arguments of `render_dataset`."""
     rounds: int
 
     def __post_init__(self) -> None:
@@ -154,8 +155,8 @@ class Rows:
     def baseline(self) -> Figures:
         assert self.checkout
         sizes = {"limit": len(self.plan.objects), "views": self.views, "size": self.size, "seed": self.seed}
-        flags = [*self.source_flags, *(f"--{name}={value}" for name, value in sizes.items())]
-        return beside_baseline(self.bench, self.checkout, flags, self.views * len(self.plan.objects), self.rounds)
+        given = {name: value for name, value in self.models.items() if value} | sizes
+        return beside_baseline(self.bench, self.checkout, given, self.views * len(self.plan.objects), self.rounds)
 
     def peer(self) -> Figures:
         """The script gets the same models in ShapeNet's layout. Its start-up counts, as ours does."""

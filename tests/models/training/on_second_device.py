@@ -54,19 +54,19 @@ def main(folder, datasets):
             losses["dry"] = run("dry", DEVICE, dry_run=True)["expected"]["loss"]
         return losses
 
-    def scored(run, protocol, task, **more):
+    def scored(run, protocol, task, data=None, **more):
         encoder, cache = load_checkpoint(folder / "-".join(run)), folder / "cache"
-        return evaluate(encoder, datasets[run[1]], protocol=protocol, tasks=task, device=DEVICE, cache=cache, **more)[
-            "metrics"
-        ]
+        data = data or datasets[run[1]]
+        return evaluate(encoder, data, protocol=protocol, tasks=task, device=DEVICE, cache=cache, **more)["metrics"]
 
     def scored_by_any(protocol, task):
         for run in ABLE:
             try:
                 return scored(run, protocol, task)
             except InputError as error:
-                if "cannot run" not in str(error) or run == ABLE[-1]:
+                if "cannot run" not in str(error):
                     raise
+        return scored(ABLE[1], protocol, task, datasets["factors"])
 
     runs = dict.fromkeys([*ABLE, *((method, "poses") for method in METHODS)])
     found = {f"train {method} {mode}": attempt(trained, method, mode) for method, mode in runs}

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from synthetic import SyntheticProducer, synthetic_plan
 
 from iebench.benchmark.builder import Execution, build
 from iebench.benchmark.io.images import encode_image
 from iebench.benchmark.protocols.tasks import known_tasks
 from iebench.models.methods import METHODS
-from iebench.tools import add_saliency
+from iebench.tools import add_saliency, render_dataset
 
 HERE = Path(__file__).parent
 
@@ -33,7 +34,13 @@ def test_every_method_and_task_runs_on_a_second_device(tmp_path):
         pytest.skip("this torch cannot emulate a device")
     build(synthetic_plan(views=5), Masked(), tmp_path / "poses", Execution(workers=0))
     add_saliency("shards", tmp_path / "poses", model="spectral", out=tmp_path / "saccades", workers=1)
-    datasets = {"poses": "poses", "augmentations": "poses", "saccades": "saccades"}
+    (pictures := tmp_path / "pictures").mkdir()
+    for colour in ("red", "blue"):
+        Image.new("RGB", (8, 8), colour).save(pictures / f"{colour}.png")
+    ranges = {name: (1, 1.5) for name in ("scale", "camera_azimuth", "camera_elevation", "camera_distance")}
+    further = {"ranges": ranges | {"object_hue": (0, 1), "occlusion": (0, 0.5)}, "backgrounds": pictures}
+    render_dataset(demo=True, limit=36, views=4, size=16, workers=1, out=tmp_path / "factors", **further)
+    datasets = {"poses": "poses", "augmentations": "poses", "saccades": "saccades", "factors": "factors"}
     path = os.pathsep.join([str(HERE.parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])])
     command = [sys.executable, HERE / "on_second_device.py", tmp_path, json.dumps(datasets)]
     subprocess.run(command, env={**os.environ, "PYTHONPATH": path}, cwd=tmp_path, check=True, timeout=1800)
