@@ -109,6 +109,7 @@ class RenderProducer(Producer):
             frames = [self.engine.render(view) for view in views]
             pictures += [self._encode(frame) for frame in frames]
             geometry += [outputs.of(view, frame.card) for view, frame in zip(views, frames, strict=True)]
+        self.engine.unload()
         mesh_id = _identify(mesh) if isinstance(self.source, MeshFolderSource) else None
         views_in_turn = zip(numbers.tolist(), pictures, geometry, latents, poses.quaternion(latents), strict=True)
         samples = [

@@ -79,6 +79,10 @@ class Engine(ABC):
             pixels, mask = lay_card(card, pixels, mask)
         return Frame(pixels, mask if self.masks else None, card)
 
+    def unload(self) -> None:
+        """Let go of the mesh, so that its memory is free while the next one is read."""
+        self._vertices = None
+
     def close(self) -> None:  # noqa: B027
         """Release contexts and child processes."""
 

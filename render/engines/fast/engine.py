@@ -77,8 +77,12 @@ class FastEngine(Engine):
         _draw_view(*given, self._workspace, pixels, mask, self.laps)
         return Frame(np.ascontiguousarray(pixels[:, :size]), np.ascontiguousarray(mask[:, :size]) if masks else None)
 
-    def close(self) -> None:
+    def unload(self) -> None:
+        super().unload()
         self._object = None
+
+    def close(self) -> None:
+        self.unload()
 
 
 def _under_the_floor(view: scene.View, radius: float) -> scene.View:
