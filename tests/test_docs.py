@@ -49,7 +49,16 @@ def workplace(cli, tmp_path_factory):
     (folder / "data/3diebench-t").symlink_to("demo")
     small = ["--epochs", 1, "--batch-size", 16, "--set", "backbone_channels=8", "--set", "head_scale=0.1"]
     cli("train", "sie", "--data", folder / "data/demo", "--out", folder / "runs/sie", *small)
-    cli("eval", folder / "runs/sie/checkpoint.pt", "--protocol", "quick", "--tasks", "top1", "--out", folder / "runs/sie/eval")
+    cli(
+        "eval",
+        folder / "runs/sie/checkpoint.pt",
+        "--protocol",
+        "quick",
+        "--tasks",
+        "top1",
+        "--out",
+        folder / "runs/sie/eval",
+    )
     (folder / "chair.obj").write_text("v 0 0 0\nv 3 0 0\nv 0 2 0\nv 0 0 1\nf 1 2 3\nf 1 2 4\nf 1 3 4\nf 2 3 4\n")
     return folder
 

@@ -44,7 +44,9 @@ def test_factors_are_timed_at_about_the_same_share_of_the_frame(cli):
 
 
 def test_memory_determinism_and_profile(cli):
-    rows = bench(cli, "--demo", "--limit", 3, "--views", 2, "--size", 32, "--rows", "memory,determinism,profile")
+    rows = bench(
+        cli, "--demo", "--limit", 3, "--views", 2, "--size", 32, "--rows", "memory,determinism", "--rows", "profile"
+    )
     assert rows["determinism"] == {"same_files_from_one_worker_and_two": True}
     assert (
         50 < rows["memory"]["peak_mb"] < 1000 and rows["memory"]["tenfold_mb"] < 1.1 * rows["memory"]["few_models_mb"]

@@ -62,6 +62,7 @@ def _as_command(name: str, function: Callable[..., Any]) -> Callable[..., None]:
     def command(as_json: bool, **given: Any) -> None:
         keywords = {key: value for key, value in given.items() if value not in (None, [])}
         keywords |= {key: ASSIGNMENTS[key].read(keywords[key]) for key in keywords.keys() & ASSIGNMENTS}
+        keywords |= {key: ",".join(value) for key, value in keywords.items() if _takes_names(parameters[key])}
         several = [keywords.pop(key) for key, each in parameters.items() if each.kind is Parameter.VAR_POSITIONAL]
         if "progress" in parameters:
             keywords["progress"] = progress_bar
@@ -90,6 +91,8 @@ def _as_flag(argument: Parameter, text: str) -> Parameter:
     if name in ASSIGNMENTS or default == ():
         kind, default, text = list[str], None, f"{text} Repeatable."
         metavar = ASSIGNMENTS[name].form if name in ASSIGNMENTS else None
+    elif _takes_names(argument):
+        kind, default = list[str], default and [default]
     elif isinstance(default, bool):
         kind, flag = bool, f"{flag}/{flag_of(f'no_{name}')}" if default else flag
     if argument.kind is Parameter.KEYWORD_ONLY:
@@ -99,6 +102,12 @@ def _as_flag(argument: Parameter, text: str) -> Parameter:
     else:
         info = typer.Argument(help=text, metavar=choices or None, show_default=False)
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, info])
+
+
+def _takes_names(argument: Parameter) -> bool:
+    """Such a flag takes A,B. If it is repeated, all of its names count."""
+    is_flag = argument.kind is Parameter.KEYWORD_ONLY and argument.name not in ASSIGNMENTS
+    return is_flag and argument.default != () and Sequence in _kinds(argument.annotation)
 
 
 def _kinds(annotation: Any) -> Iterator[Any]:
