@@ -25,7 +25,8 @@ def lend(parts: Iterable[Any]) -> torch.Tensor:
     with open(_borrow(), "wb") as file:
         file.writelines(parts)
         size = file.truncate()
-        return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size))
+        storage = torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size)  # type: ignore[attr-defined]
+        return torch.empty(0, dtype=torch.uint8).set_(storage)
 
 
 def _borrow() -> int:

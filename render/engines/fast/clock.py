@@ -1,6 +1,7 @@
 """Where a view's time goes. A profiler sees only one call, so the kernel itself reads the clock when asked to."""
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -11,7 +12,7 @@ from iebench.render.jit import kernel_part
 Laps = NDArray[np.int64]
 """Microseconds of CPU time for each stage, and then the clock's last reading. An empty array counts nothing."""
 
-_clock = types.ExternalFunction("clock", types.long_())
+_clock: Any = types.ExternalFunction("clock", types.long_())
 
 
 class Stage(IntEnum):

@@ -1,6 +1,6 @@
 """Light changes slowly, so similar fragments of a quad of pixels share one shading point, at their mean."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,8 @@ class Sharing(NamedTuple):
 
 def new_sharing(fragments: Fragments) -> Sharing:
     capacity = len(fragments.faces)
-    return Sharing(fields.new_points(capacity), *aligned((2, capacity), np.int32), aligned((capacity, LANES)))
+    point_of_fragment, founders = aligned((2, capacity), np.int32)
+    return Sharing(fields.new_points(capacity), point_of_fragment, founders, aligned((capacity, LANES)))
 
 
 @kernel_part
@@ -62,7 +63,7 @@ def share_points(fragments: Fragments, quads: int, eye: Triple, material_table: 
 
 
 @kernel_part
-def _found_point(fragments: Fragments, start: int, pending: int, point: int, sharing: Sharing) -> int:
+def _found_point(fragments: Fragments, start: Any, pending: int, point: int, sharing: Sharing) -> int:
     """The first pending fragment takes in those like it. Returns the rest; bit i stands for `start + i`."""
     founder, own = start + lowest_bit(pending), pending & -pending
     position, facing = read_field3(fragments, POSITION, founder), read_field3(fragments, FACING, founder)

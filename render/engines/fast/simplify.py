@@ -42,11 +42,11 @@ def simplified(mesh: Indexed, texel_width: float) -> Indexed:
         return mesh
     merged, cluster_of = np.full((2, count), _NONE, np.int32)
     slots = np.empty((1 << (2 * count).bit_length(), 2), np.int64)
-    fewer = Indexed(*map(np.empty_like, mesh))
+    fewer = Indexed._make(map(np.empty_like, mesh))
     vertices, faces = _simplify(mesh, texel_width, merged, cluster_of, np.empty((count, 6), np.float32), slots, fewer)
     if not 0 < faces < (1 - _LEAST_GAIN) * len(mesh.faces):
         return mesh
-    return Indexed(fewer.vertices[:vertices].copy(), *(array[:faces].copy() for array in fewer[1:]))
+    return Indexed._make([fewer.vertices[:vertices].copy(), *(array[:faces].copy() for array in fewer[1:])])
 
 
 @kernel

@@ -75,7 +75,7 @@ def row3(table: NDArray[np.floating], row: int) -> Triple:
 
 
 @kernel_part
-def set_row(table: NDArray[np.floating], row: int, value: Triple) -> None:
+def set_row(table: NDArray[np.number], row: int | np.integer, value: Triple) -> None:
     table[row, 0], table[row, 1], table[row, 2] = value
 
 
@@ -87,12 +87,12 @@ def set_affine(matrix: FloatArray, row: int, direction: Triple, origin: Triple) 
 
 
 @kernel_part
-def affine(matrix: FloatArray, row: int, point: Triple) -> Floats:
+def affine(matrix: NDArray[np.floating], row: int, point: Triple) -> Floats:
     return matrix[row, 3] + matrix[row, 0] * point[0] + matrix[row, 1] * point[1] + matrix[row, 2] * point[2]
 
 
 @kernel_part
-def transformed(matrix: FloatArray, point: Triple) -> Triple:
+def transformed(matrix: NDArray[np.floating], point: Triple) -> Triple:
     return affine(matrix, 0, point), affine(matrix, 1, point), affine(matrix, 2, point)
 
 
