@@ -4,6 +4,7 @@ Its own way takes a page fault for every 4 kB of a batch, and hands each field f
 its own. Together these cost about as much as decoding the images.
 """
 
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,10 @@ _SMALL = 1024
 
 class Item(dict[str, torch.Tensor]):
     """A dict, by a name that `default_collate` can know it by."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Saved as the one kind of dict that `torch.load` rebuilds by name, with or without this package."""
+        return OrderedDict, (), None, None, iter(self.items())
 
 
 def _collate_items(items: Sequence[Item], *, collate_fn_map: dict[Any, Any]) -> dict[str, Any]:

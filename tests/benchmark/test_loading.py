@@ -295,3 +295,9 @@ def test_batches_are_those_of_plain_dicts_however_long_they_are_kept(tmp_path, w
     assert len(kept) > 8
     for number, pixels in kept.items():
         assert np.array_equal(pixels, wanted[number]["image"][-1].view(torch.uint8))
+
+
+def test_a_saved_item_loads_as_plain_weights(synthetic_dataset, tmp_path):
+    item = load(synthetic_dataset)[3]
+    torch.save(item, tmp_path / "item.pt")
+    torch.testing.assert_close(torch.load(tmp_path / "item.pt", weights_only=True), item)
