@@ -23,6 +23,14 @@ def test_an_engine_has_no_gap_to_itself(cli, tmp_path):
     assert result["probes"]["floor_hue_r2"]["engine"] > 0.8
 
 
+def test_probes_are_fitted_on_views_like_the_references(cli, tmp_path):
+    flags = ["--limit", 6, "--views", 4, "--size", 32, "--range", "floor_hue=0.1:0.15", "--range", "scale=0.8:1"]
+    cli("render", "--demo", *flags, "--fix", "light_hue=0.5", "--workers", 1, "--out", tmp_path / "data")
+    (tmp_path / "pool.py").write_text(ENCODER)
+    result = cli("bench", "engines", tmp_path / "data", "--encoder", f"{tmp_path}/pool.py:build", "--json").json
+    assert result["probes"]["floor_hue_r2"]["engine"] > 0.5
+
+
 def test_references_without_their_models_are_refused(cli, synthetic_dataset):
     assert "Give --shapenet" in cli("bench", "engines", synthetic_dataset, "--encoder", "none", expect=2).err
 

@@ -84,7 +84,7 @@ def bench_engines(
         every: Take only every Nth view of the reference.
         encoder: As for `evaluate_checkpoint()`, or none to compare pixels alone.
         degrees: How far a neighbouring pose is turned.
-        probe_views: New views of each object, on which the probes are fitted.
+        probe_views: New views of each object, from the reference's ranges, on which the probes are fitted.
     """
     from iebench.tools.bench.engines import measure
 

@@ -11,6 +11,7 @@ import numpy as np
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.images import as_rgb, open_image
 from iebench.benchmark.latent_table import read_latents_csv
+from iebench.benchmark.latents import LatentSampler
 from iebench.benchmark.poses import Array
 from iebench.benchmark.shards import ShardReader
 from iebench.benchmark.shards.members import MASK
@@ -39,6 +40,12 @@ def read_references(folder: Path, source: MeshSource) -> tuple[list[Reference], 
     if not known:
         raise InputError(f"The models include none of {folder}'s, such as {'/'.join(views[0][0])}. Give `shapenet=`.")
     return known, len(views) - len(known)
+
+
+def sampler_like(folder: Path, seed: int) -> LatentSampler:
+    """One with the ranges that a dataset was rendered with. Where none are recorded, they are 3DIEBench-T's."""
+    recipe = {} if (folder / "latents.csv").is_file() else ShardReader(folder).manifest.recipe
+    return LatentSampler(seed=seed, ranges=recipe.get("ranges") or {})
 
 
 def _views(folder: Path) -> Iterator[tuple[tuple[str, str], Array, Sequence[str], Callable[[], Frame]]]:
