@@ -1,6 +1,7 @@
 """Moving lanes to and from C-contiguous arrays of float32, int32 or uint16. NUMBA_BOUNDSCHECK=1 checks these too."""
 
 import math
+import mmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,12 @@ def aligned(shape: tuple[int, ...], dtype: Any = np.float32) -> NDArray[Any]:
     raw = np.zeros(size + _CACHE_LINE, np.uint8)
     start = -raw.__array_interface__["data"][0] % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def seldom_filled(shape: tuple[int, ...], dtype: Any = np.float32) -> NDArray[Any]:
+    """Like `aligned`, but only the pages that are written take memory. NumPy would ask for huge ones."""
+    room = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+    return np.frombuffer(room, dtype).reshape(shape)
 
 
 def for_kernels(array: NDArray[Any], dtype: Any) -> NDArray[Any]:

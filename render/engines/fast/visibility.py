@@ -7,7 +7,7 @@ import numpy as np
 from iebench.render.engines.fast import raster
 from iebench.render.engines.fast.camera import SHEAR, Camera
 from iebench.render.engines.fast.lanes import LANES, Floats, Mask, bits, floats, ints, lane_numbers, where
-from iebench.render.engines.fast.memory import FloatArray, IntArray, aligned, load, store
+from iebench.render.engines.fast.memory import FloatArray, IntArray, load, seldom_filled, store
 from iebench.render.jit import kernel_part
 
 TRANSPARENT_LAYERS = 8
@@ -29,7 +29,7 @@ class Layers(NamedTuple):
 
 def new_layers(pixels: int) -> Layers:
     shape = (1 + TRANSPARENT_LAYERS, pixels, LANES)
-    return Layers(aligned(shape), aligned(shape, np.int32), np.zeros(pixels, np.int32))
+    return Layers(seldom_filled(shape), seldom_filled(shape, np.int32), np.zeros(pixels, np.int32))
 
 
 @kernel_part
