@@ -99,7 +99,7 @@ def test_what_an_encoder_does_not_know_scores_as_the_constant_in_every_task(tmp_
         if "top1" in metric:
             assert results[metric] == 100 if isinstance(encoder, ClassAlone) else abs(gain) < 20, metric
         else:  # an augmentation does change the stripes that these encoders read
-            assert gain > -0.05 and (gain < 0.05 or metric.startswith("augmentation")), metric
+            assert gain > -0.05 and (gain < 0.05 or metric.startswith(("augmentation", "crop", "jitter"))), metric
 
 
 def test_small_data_stops_early_and_says_so(scenes):

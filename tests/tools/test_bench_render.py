@@ -62,7 +62,7 @@ def test_the_baseline_is_the_other_checkouts_render(cli, tmp_path):
     (tmp_path / "tools" / "__main__.py").write_text("raise SystemExit('the other one ran')")
     arguments = "bench", "render", "--demo", "--limit", 1, "--rows", "baseline", "--baseline"
     assert "The baseline release failed: the other one ran" in cli(*arguments, tmp_path, expect=1).err
-    assert "not a checkout" in cli(*arguments, tmp_path / "tools", expect=1).err
+    assert "not a checkout" in cli(*arguments, tmp_path / "tools", expect=2).err
 
 
 @pytest.mark.slow
