@@ -12,7 +12,7 @@ import numpy as np
 from iebench.benchmark import poses
 from iebench.benchmark.actions import change_named
 from iebench.benchmark.io.images import as_rgb, encode_image, open_image
-from iebench.benchmark.latents import LATENT_NAMES, TRANSLATION
+from iebench.benchmark.latents import LATENT_NAMES, TRANSLATION, LatentSampler
 from iebench.benchmark.poses import Array
 from iebench.benchmark.protocols.scores import bootstrap
 from iebench.benchmark.sources.plan import SourceObject
@@ -20,7 +20,7 @@ from iebench.render.renderer import make_engine
 from iebench.render.scene import View
 from iebench.render.sources import MeshSource
 from iebench.tools.bench.harness import Bench, Figures
-from iebench.tools.bench.references import over_views, pixel_scores, read_references, redraw, sampler_like
+from iebench.tools.bench.references import over_views, pixel_scores, read_references, redraw
 
 _PROBE_SEED = 982_451_653  # not a seed that a reference is likely to have used
 _PENALTIES = 10.0 ** np.arange(-4, 2, 0.5)
@@ -49,17 +49,18 @@ def measure(
     views, size, scores = known[::every], len(known[0].read().pixels), []
     encode = None if encoder == "none" else _load_encoder(encoder, size, bench.scratch)
     seen: dict[str, list[Seen]] = defaultdict(list)
-    sampler = sampler_like(folder, _PROBE_SEED)
+    sampler = LatentSampler(seed=_PROBE_SEED, ranges=known[0].ranges)
+    sampled = list(sampler.bounds())
     with closing(make_engine(engine_name, size, True, samples)) as engine, bench.stages("Comparing", "views") as report:
         version = engine.start()
-        for (obj, latents, names, _), ours, theirs in redraw(views, source, engine):
+        for (obj, latents, names, *_), ours, theirs in redraw(views, source, engine):
             scores.append(pixel_scores(ours, theirs))
             report(len(scores), len(views))
             if not encode:
                 continue
             if not seen["fitted"] or seen["fitted"][-1].obj != obj:
                 for other in sampler.sample(obj.synset, obj.model, probe_views):
-                    drawn = engine.render(View.from_latents(other, list(sampler.bounds())))
+                    drawn = engine.render(View.from_latents(other, sampled))
                     seen["fitted"].append(Seen(obj, other, encode(drawn.pixels, "jpg")))
             seen["another"].append(seen["fitted"][-probe_views])
             turned = engine.render(View.from_latents(turned_in_place(latents, degrees), names))

@@ -1,6 +1,6 @@
 """Reference views, from a dataset or from loose pictures, and how closely an engine draws them again."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.images import as_rgb, open_image
 from iebench.benchmark.latent_table import read_latents_csv
-from iebench.benchmark.latents import LatentSampler
+from iebench.benchmark.latents import Range
 from iebench.benchmark.poses import Array
 from iebench.benchmark.shards import ShardReader
 from iebench.benchmark.shards.members import MASK
@@ -25,6 +25,8 @@ class Reference(NamedTuple):
     obj: SourceObject
     latents: Array
     names: Sequence[str]
+    ranges: Mapping[str, Range]
+    """Those that it was drawn from; empty where none are recorded."""
     read: Callable[[], Frame]
 
 
@@ -36,30 +38,27 @@ def read_references(folder: Path, source: MeshSource) -> tuple[list[Reference], 
     if isinstance(source, DemoSource):  # which can make any name in its classes
         labels = {synset: label for label, synset in enumerate(source.classes)}
         listed = {name: SourceObject(*name, labels[name[0]]) for name, *_ in views if name[0] in labels}
-    known = [Reference(listed[name], latents, names, read) for name, latents, names, read in views if name in listed]
+    known = [Reference(listed[view[0]], *view[1:]) for view in views if view[0] in listed]
     if not known:
         raise InputError(f"The models include none of {folder}'s, such as {'/'.join(views[0][0])}. Give `shapenet=`.")
     return known, len(views) - len(known)
 
 
-def sampler_like(folder: Path, seed: int) -> LatentSampler:
-    """One with the ranges that a dataset was rendered with. Where none are recorded, they are 3DIEBench-T's."""
-    recipe = {} if (folder / "latents.csv").is_file() else ShardReader(folder).manifest.recipe
-    return LatentSampler(seed=seed, ranges=recipe.get("ranges") or {})
-
-
-def _views(folder: Path) -> Iterator[tuple[tuple[str, str], Array, Sequence[str], Callable[[], Frame]]]:
+def _views(
+    folder: Path,
+) -> Iterator[tuple[tuple[str, str], Array, Sequence[str], Mapping[str, Range], Callable[[], Frame]]]:
     if (folder / "latents.csv").is_file():
         for name, given in read_latents_csv(folder / "latents.csv").items():
             for number, latents in zip(given.numbers, given.latents, strict=True):
-                yield name, latents, given.names, partial(_from_files, folder, f"{name[0]}_{name[1]}_{number}")
+                yield name, latents, given.names, {}, partial(_from_files, folder, f"{name[0]}_{name[1]}_{number}")
         return
     reader = ShardReader(folder)
     if not reader.manifest.has_latents:
         raise InputError(f"{folder} has no latents to draw again. Give a dataset from `render_dataset()`.")
+    names, ranges = reader.manifest.latents, reader.manifest.recipe.get("ranges") or {}
     for row, number in enumerate(reader.index.object):
         latents = np.array(reader.index.latents[row])
-        yield reader.index.name_of(number), latents, reader.manifest.latents, partial(_from_shards, reader, row)
+        yield reader.index.name_of(number), latents, names, ranges, partial(_from_shards, reader, row)
 
 
 def _from_files(folder: Path, stem: str) -> Frame:
