@@ -98,8 +98,9 @@ def test_what_an_encoder_does_not_know_scores_as_the_constant_in_every_task(tmp_
         gain = results[metric] - results["constant"][metric]
         if "top1" in metric:
             assert results[metric] == 100 if isinstance(encoder, ClassAlone) else abs(gain) < 20, metric
-        else:  # an augmentation does change the stripes that these encoders read
-            assert gain > -0.05 and (gain < 0.05 or metric.startswith(("augmentation", "crop", "jitter"))), metric
+        else:  # an augmentation does change the stripes that these encoders read, and jitter the green that is a class
+            may_gain = ("augmentation", "jitter") if isinstance(encoder, ClassAlone) else "augmentation"
+            assert gain > -0.05 and (gain < 0.05 or metric.startswith(may_gain)), metric
 
 
 def test_small_data_stops_early_and_says_so(scenes):
