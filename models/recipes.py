@@ -58,6 +58,16 @@ _SMALL_OPTIONS: dict[type[Method], dict[str, Any]] = {
 }
 _FEWEST_PUBLISHED_OBJECTS = 5000
 
+TINY = "tiny"
+"""`small`, with networks that a CPU trains in a minute. `plan_run` gives it the epochs that fill the CPU budget."""
+_TINY: dict[str, Any] = dict(backbone="tv", backbone_channels=16, backbone_blocks=1, image_size=32, head_scale=0.125)
+# Widths are before `head_scale`.
+_TINY_OPTIONS: dict[type[Method], dict[str, Any]] = {
+    METHODS["seq-jepa"]: {"observations": 1, "action_embedding": 512, "predictor_hidden": 4096},
+    **{METHODS[name]: {"predictor_hidden": 2048} for name in ("byol", "simsiam")},
+    **{METHODS[name]: {"capsules": 16} for name in ("equicaps", "capsie")},
+}
+
 
 def preprocessing_for(description: Description, config: Config) -> Preprocessing:
     statistics = SCENE_STATISTICS if description.has_latents else IMAGE_SETS[config.image_set].statistics
@@ -80,7 +90,7 @@ def resolve(
     usual = kind.recipe if mode == "poses" else "seqjepa2025"
     # Of the published recipes, only seq-JEPA's is known to collapse on small data.
     default = SMALL if kind is METHODS["seq-jepa"] and objects < _FEWEST_PUBLISHED_OBJECTS else usual
-    is_small = recipe_named(chosen.setdefault("recipe", default)) == SMALL
+    is_small = recipe_named(chosen.setdefault("recipe", default)) in (SMALL, TINY)
     recipe = usual if is_small else chosen["recipe"]
 
     values = {**_recipe_values(recipe, kind, description, chosen), "split": default_split(source)}
@@ -89,6 +99,8 @@ def resolve(
     values.update(own)
     if is_small:
         values.update(_SMALL, **_SMALL_OPTIONS.get(kind, {}), batch_size=max(2, min(_SMALL["batch_size"], objects)))
+    if chosen["recipe"] == TINY:
+        values.update(_TINY, **_TINY_OPTIONS.get(kind, {}))
     if is_small or not values["zero_residual"]:
         values["zero_residual"] = chosen.get("backbone", values["backbone"]) not in VARIANTS  # only they have it
     if issubclass(kind, METHODS["contextssl"]):  # or it would be scored on longer contexts than it has seen
@@ -107,7 +119,7 @@ def resolve(
 
 
 def recipe_named(name: str) -> str:
-    return choose("recipe", name, [*RECIPES, SMALL])
+    return choose("recipe", name, [*RECIPES, SMALL, TINY])
 
 
 def default_split(source: ViewSource) -> str:

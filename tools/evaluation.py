@@ -15,6 +15,7 @@ from pydantic import Field
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.redaction import ENCODER_SCHEMES
 from iebench.benchmark.lazy import without_garbage_collection
+from iebench.benchmark.named_benchmarks import SEED, BenchmarkId, benchmark_with
 from iebench.benchmark.progress import Stages
 from iebench.benchmark.protocols.results.schema import Results
 from iebench.tools.arguments import (
@@ -27,6 +28,7 @@ from iebench.tools.arguments import (
     split_names,
     whole_call,
 )
+from iebench.tools.leaderboard.data import provide
 from iebench.tools.recorded_command import eval_command
 
 logger = logging.getLogger(__name__)
@@ -41,7 +43,7 @@ def evaluate_checkpoint(
     data: str | Path | None = None,
     test_data: str | Path | None = None,
     out: LocalPath | None = None,
-    protocol: Literal["standard", "quick"] = "standard",
+    protocol: Literal["standard", "quick", "shapes"] | None = None,
     tasks: str | Sequence[str] | None = None,
     observations: str | int | Sequence[int] | None = None,
     against: str | Sequence[str] | None = None,
@@ -72,12 +74,13 @@ def evaluate_checkpoint(
     """Score a frozen encoder with the published protocols. Run it again to resume.
 
     Args:
-        data: The dataset's folder or URL.
+        data: The dataset's folder or URL, or a named benchmark: iebench:shapes or iebench:3diebench-t.
             By default the one that the checkpoint was trained on, or else data/3diebench-t.
         test_data: Fit the probes on `data=`, and score them on this dataset.
         out: The folder for results.json. By default, a new one in results/. The same run's earlier
             scores there are added to, and another run's are moved to earlier/.
-        protocol: The papers' probes, or closed-form ones on a subset.
+        protocol: standard has the papers' probes. quick has closed-form ones on a subset, and shapes on a smaller one.
+            By default standard, or a named benchmark's own.
         tasks: Any of top1, rotation, translation, translation-base, colour, rotation-absolute, augmentation, crop,
             jitter, blur, crop-sequence, jitter-sequence, blur-sequence, saccade, saccade-linear, aggregate,
             observations, path-integration, knn, retrieval, equivariance, equivariance-train, fitted-equivariance,
@@ -128,16 +131,19 @@ def evaluate_checkpoint(
     # A model can take minutes to load, so all that does not depend on it is checked first.
     check_outputs(out or Path("results"), cache)
     find_devices(device)
-    settings = protocol_named(protocol)
-    if observations is not None:
-        settings = replace(settings, lengths=_lengths(observations))
+    lengths = None if observations is None else _lengths(observations)
     choices = {key: given[key] for key in list(signature(load_encoder).parameters)[1:]}
     load = lru_cache(partial(load_encoder, checkpoint, **choices))
     if data is None and needs_dataset(tasks):
         data = _default_data(checkpoint, load)
+    for each in (data, test_data):
+        provide(each, progress)
     with ExitStack() as stack:
         asked = {key: given[key] for key in ["test_data", "tasks", "classes", "label_fraction", "tuning", "detection"]}
-        open_request(data, transfer=transfer, **asked)
+        source, _, _ = open_request(data, transfer=transfer, **asked)
+        benchmark = source.benchmark if source else None
+        settings = protocol_named(protocol, benchmark=benchmark)
+        settings = replace(settings, lengths=lengths or settings.lengths)
         factors = None if against is None else _varied(against, test_data or data)
         sets = open_transfer_sets(map(str, [transfer] if isinstance(transfer, str | Path) else transfer), stack)
         encoder = load()
@@ -148,12 +154,14 @@ def evaluate_checkpoint(
             logger.warning("Only the backbone is scored. For the method's own tasks, add `method=%r`.", origin.method)
         if out is None:
             words = [name or origin.method, origin.arch, origin.key, (origin.sha256 or "")[:8]]
-            words += [*(Location(each).name for each in (data, test_data) if each), protocol, f"seed{seed}"]
+            words += [*(Location(each).name for each in (data, test_data) if each), settings.name, f"seed{seed}"]
             subsets = {"classes": classes, f"labels{label_fraction}": label_fraction, "tuning": tuning}
             words += [word for word, is_given in (subsets | {"whole-frame": whole_frame}).items() if is_given]
             out = Path("results", re.sub(r"[^\w.]+", "-", "-".join(filter(None, words))).strip(".-"))
         running = {key: given[key] for key in ["cache", "name", "seed", "device", "batch_size", "progress"]}
-        running["command"] = eval_command(evaluate_checkpoint, given | {"data": data})
+        running["command"] = eval_command(evaluate_checkpoint, given | {"data": benchmark.name if benchmark else data})
+        if benchmark and str(checkpoint).startswith("random:"):  # whose seed is that of its weights
+            running["seed"] = SEED
         results = evaluate(
             encoder, data, protocol=settings, transfer=sets, out=out, whole_frame=whole_frame, **asked, **running
         )
@@ -184,7 +192,11 @@ def _default_data(checkpoint: str | Path, load: Callable[[], Any]) -> str:
 
     named = fingerprint = None
     if not str(checkpoint).startswith(ENCODER_SCHEMES):  # those record no dataset
-        named, fingerprint = load().provenance.data, load().lineage.data
+        lineage = load().lineage
+        if lineage.benchmark and (benchmark := benchmark_with(BenchmarkId(**lineage.benchmark))):
+            logger.info("Using the benchmark %s.", benchmark.name)
+            return benchmark.name
+        named, fingerprint = load().provenance.data, lineage.data
     data = named or _DEFAULT_DATA
     if not Path(data).is_dir():
         whose = f"{checkpoint} was trained on {data}" if named else f"The default dataset is {data}"

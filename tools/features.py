@@ -11,6 +11,7 @@ from iebench.benchmark.errors import InputError, require_extra
 from iebench.benchmark.io.files import write_atomically
 from iebench.benchmark.progress import Stages, stages_for
 from iebench.tools.arguments import MOST_OBSERVATIONS, Count, LocalPath, Seed, check_outputs, public, whole_call
+from iebench.tools.leaderboard.data import provide
 
 
 @public
@@ -42,7 +43,7 @@ def extract_features(
     """Write a frozen encoder's features of every image in a split, with their keys, labels and latents.
 
     Args:
-        data: The dataset's folder or URL.
+        data: The dataset's folder or URL, or iebench:NAME.
         out: The .npz file. It has a row for each image in features, key, label, object, view and latents.
             An encoder of saccades has a row for each patch, and one that aggregates adds an aggregate of each object.
         split: The split to encode.
@@ -80,6 +81,7 @@ def extract_features(
         require_extra("umap", "umap", "A UMAP")
         check_outputs(umap.parent, None)
     check_outputs(out.parent, cache)
+    provide(data, progress)
     images, place = open_split(data, split), find_devices(device)[0]
     choices = {name: given[name] for name in list(signature(load_encoder).parameters)[1:]}
     if with_maps := pool == "none":

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.progress import Stages, stages_for
 from iebench.tools.arguments import LocalPath, public
+from iebench.tools.leaderboard.data import provide
 
 if TYPE_CHECKING:
     from iebench.benchmark.shards import Location, Manifest
@@ -25,8 +26,8 @@ def inspect_dataset(
     """Show what a dataset, a run or a checkpoint holds, and check it.
 
     Args:
-        dataset: A dataset's folder or URL, a run's folder, or any project's file of weights. No code in a file is run.
-            `html=` and `reindex=True` need a dataset's folder.
+        dataset: A dataset's folder or URL, iebench:NAME, a run's folder, or any project's file of weights. No code in a
+            file is run. `html=` and `reindex=True` need a dataset's folder.
         verify: Read every byte, and name each damaged or missing file. By default, only the shards' sizes are
             checked, and a copy may lack whole splits.
         html: Write a self-contained page to this file, with a gallery and histograms.
@@ -55,6 +56,7 @@ def inspect_dataset(
     from iebench.benchmark.shards.manifest import MANIFEST
     from iebench.benchmark.shards.verify import find_damage, rebuild_index
 
+    provide(dataset, progress)
     location, stages = Location(dataset), stages_for(progress)
     if not location.is_remote and (kind := _kind_of_weights(location.folder)):
         if html or reindex:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from iebench.benchmark.io.redaction import ENCODER_SCHEMES, last_name, without_folders
+from iebench.benchmark.named_benchmarks import benchmark_named
 
 _NOT_RECORDED = ("checkpoint", "out", "cache", "device", "batch_size", "progress")
 
@@ -26,7 +27,7 @@ def _text(name: str, value: Any) -> str:
     from iebench.benchmark.shards import Location
 
     if name in ("data", "test_data", "detection"):
-        return Location(value).name
+        return str(value) if benchmark_named(value) else Location(value).name
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     if isinstance(value, type):

@@ -1,4 +1,4 @@
-"""From a manifest, a results file or a specification back to the arguments of `render_dataset`."""
+"""From a manifest, a results file, a specification or a benchmark's name to the arguments of `render_dataset`."""
 
 import functools
 import inspect
@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from iebench.benchmark.errors import InputError
+from iebench.benchmark.named_benchmarks import benchmark_named
 from iebench.tools.arguments import checked_arguments
+from iebench.tools.leaderboard.data import keeps_specification, render_benchmark
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +33,16 @@ def accepts_config(render: _Function) -> _Function:
         if given.get("config") is None:
             return render(**given)
         path = checked_arguments(render, given)["config"]
-        stored = stored_specification(path)
-        filed = _arguments_in(path, render) if stored is None else _arguments_of(stored, given, path, render)
+        if benchmark := benchmark_named(path):
+            given = {name: value for name, value in given.items() if value is not None and name != "config"}
+            if keeps_specification(benchmark, given):
+                return render_benchmark(benchmark, given)
+            logger.warning("These arguments change the data, so its scores will not be those of %s.", benchmark.name)
+            filed = dict(benchmark.specification)
+        elif stored := stored_specification(path):
+            filed = _arguments_of(stored, given, path, render)
+        else:
+            filed = _arguments_in(path, render)
         if any(given.get(name) for name in _SOURCES):  # which says where the meshes lie now
             filed = {name: value for name, value in filed.items() if name not in _SOURCES}
         named = {*(given.get("ranges") or {}), *(given.get("fix") or {})}

@@ -81,7 +81,7 @@ def render_dataset(
         demo: Render procedural shapes: 120 of them, or `limit=`.
         shapes: The classes of `demo=`: twelve mixed ones, or four kinds of chair.
         config: Make the dataset of this manifest or results file again, or take arguments from this YAML or JSON
-            file. The other arguments win over it.
+            file, or from a named benchmark such as iebench:shapes. The other arguments win over it.
         out: The dataset's folder. By default data/<preset>, data/meshes or data/demo.
         preset: The latents' ranges: 3diebench-t, or 3diebench, which has no translation.
         engine: What draws the scene: fast, pyrender or cycles.

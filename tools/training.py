@@ -15,6 +15,7 @@ from iebench.benchmark.errors import InputError
 from iebench.benchmark.progress import Stages, stages_for
 from iebench.tools.arguments import Count, LocalPath, Whole, public, whole_call
 from iebench.tools.fresh import fresh_views_of, paths_of
+from iebench.tools.leaderboard.data import provide
 from iebench.tools.specification import Data, read_specification, render_specification
 
 NAMED_SETTINGS = ("recipe", "action", "epochs", "batch_size", "image_size", "seed", "tuning", "fresh")
@@ -63,11 +64,12 @@ def train(
         method: seq-jepa, equicaps, capsie (a reconstruction), sie, sen, equimod, augself, conditional-byol,
             conv-jepa, contextssl, simclr, vicreg, vicreg-trajectory, byol, simsiam, lejepa or supervised; or your own,
             as FILE.py:Class or, from Python, as a subclass of `Method`.
-        data: A dataset's folder or URL. Its kind decides whether views are poses, augmentations or saccades.
-            With `fresh=`, it may be a specification in a YAML or JSON file, which is first rendered to data/ in `out=`.
+        data: A dataset's folder or URL, or iebench:NAME. Its kind decides whether views are poses, augmentations or
+            saccades. With `fresh=`, it may be a specification in a YAML or JSON file, which is first rendered to data/
+            in `out=`.
         out: The folder for checkpoint.pt, the settings and the logs.
-        recipe: sie, seqjepa2024, seqjepa2025, contextssl or small. By default, that of the method's paper, and
-            seqjepa2025 on plain images. seq-jepa on fewer than 5,000 objects gets small.
+        recipe: sie, seqjepa2024, seqjepa2025, contextssl, small or tiny. By default, that of the method's paper, and
+            seqjepa2025 on plain images. seq-jepa on fewer than 5,000 objects gets small, and iebench:shapes gets tiny.
         action: What the method is told of the change between views: changes joined by +, such as
             rotation+translation, or none. A table's column is a change too. By default rotation, or
             the augmentation or the saccade.
@@ -129,6 +131,7 @@ def train(
             raise InputError(f"`{name}=` and `settings=` give {name} different values. Give it once.")
     reading = {name: arguments[name] for name in READING if arguments[name] is not None}
     weights, monitoring = None if init is None else Init(str(init)), Monitoring(snapshot_every, score_every, logger)
+    provide(data, progress)
     with ExitStack() as stack:
         if data is not None and (specification := read_specification(data)):
             if not fresh:

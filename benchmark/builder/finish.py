@@ -73,6 +73,7 @@ def finish(workspace: BuildWorkspace, plan: Plan, planned: list[PlannedShard], e
         hashes=Checksum(len(hashes), hashlib.sha256(hashes).hexdigest()),
         failures=remarks.failures,
         notices=remarks.notices,
+        benchmark=earlier.benchmark if earlier and is_unchanged else None,
     )
     if earlier and earlier != manifest:
         _remove_outdated(workspace, earlier, manifest)

@@ -31,6 +31,7 @@ class Provenance:
     Reports take runs with equal `settings` (plain JSON values, the seed left out) for seeds of one experiment.
     `arch`, `key`, `layer` and `pool` are what `load_encoder` was told to take from the weights.
     `device_hours` is the time of its training, summed over the ranks, for each kind of device.
+    `images` counts the views that training read, with repeats. `given` names the settings that the user chose.
 
     Example:
         >>> encoder = torch.nn.Flatten()
@@ -50,6 +51,8 @@ class Provenance:
     layer: int | None = None
     pool: str | None = None
     device_hours: Mapping[str, float] | None = None
+    images: int | None = None
+    given: tuple[str, ...] = ()
 
 
 class Encoder(nn.Module):

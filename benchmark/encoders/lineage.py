@@ -37,6 +37,8 @@ class Lineage:
     """Whether it began from weights that may have seen more than `hashes`."""
     published: bool = False
     """Whether it has also seen the papers' training split of ShapeNet, as their released weights have."""
+    benchmark: Mapping[str, Any] | None = None
+    """The name and version of the benchmark that its dataset is, if any."""
 
     @classmethod
     def untrained(cls) -> "Lineage":
@@ -71,6 +73,7 @@ class Lineage:
             "backbone_code": self.backbone_code,
             "init": self.init,
             "published": self.published,
+            "benchmark": self.benchmark,
         }
         applying = {name: value for name, value in further.items() if value}
         return {"known": self.known, **always, "extended_from": list(self.extended_from), **applying}

@@ -7,7 +7,7 @@ Each step has a folder. `data` chooses the objects, and `features` runs the enco
 import os
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -53,7 +53,7 @@ def evaluate(
     encoder: nn.Module,
     dataset: Any = None,
     *,
-    protocol: str | Protocol = "standard",
+    protocol: str | Protocol | None = None,
     tasks: str | Sequence[str] | None = None,
     test_data: Any = None,
     classes: str | Sequence[str] | None = None,
@@ -75,9 +75,11 @@ def evaluate(
 
     Args:
         encoder: The network. It is left on its device and in its mode afterwards.
-        dataset: A dataset's folder or URL, or what `load` returned for it. Probes are fitted on its `train` split.
-            They are scored on the objects of `val` or `test` that neither they nor the encoder were trained on.
-        protocol: `standard` is the papers'. `quick` fits closed-form probes on a subset.
+        dataset: A dataset's folder or URL, `iebench:NAME` once that is rendered, or what `load` returned. Probes are
+            fitted on its `train` split. They are scored on the objects of `val` or `test` that neither they nor the
+            encoder were trained on.
+        protocol: `standard` is the papers'. `quick` fits closed-form probes on a subset, and `shapes` on a smaller one.
+            By default `standard`, or a named benchmark's own.
         tasks: Names of tasks, or `all`. By default, the usual ones for this encoder and this kind of dataset.
         test_data: Another dataset to score the probes on.
         classes: Fit and score on these classes alone.
@@ -106,11 +108,15 @@ def evaluate(
         >>> 0 <= evaluate(thumbnails, "data/demo", protocol="quick", tasks="top1")["top1"] <= 100
         True
     """
-    encoder, started, settings = Encoder.wrap(encoder), time.monotonic(), protocol_named(protocol, whole_frame)
+    encoder, started = Encoder.wrap(encoder), time.monotonic()
     source, scored, named = open_request(
         dataset, test_data, tasks, classes, label_fraction, tuning, transfer, detection
     )
-    place = find_devices(device)[0]
+    benchmark, place = source.benchmark if source else None, find_devices(device)[0]
+    settings = protocol_named(protocol, whole_frame, benchmark)
+    fixed = (
+        benchmark if benchmark and benchmark.tasks and (settings.name, named) == (benchmark.protocol, None) else None
+    )
     with ExitStack() as stack:
         if cache is None:
             temporary = partial(tempfile.TemporaryDirectory, prefix="iebench-", ignore_cleanup_errors=True)
@@ -124,12 +130,17 @@ def evaluate(
                 context, source, scored, Subset.asked(source, classes, label_fraction, tuning)
             )
         with _frozen(encoder, place):
-            chosen, skipped = choose_tasks(context, named)
+            chosen, skipped = choose_tasks(context, named, fixed.tasks if fixed else None)
             if evaluation:
                 extractor.embedded.extend(equivariance.embedded(evaluation, list(chosen)))
             if out is not None:
                 Path(out).mkdir(parents=True, exist_ok=True)
             outcomes = {key: _score(task, context) for key, task in chosen.items()}
+            if fixed:
+                outcomes = {
+                    key: _only(fixed.headline, each) if chosen[key].on_dataset else each
+                    for key, each in outcomes.items()
+                }
             results = describe(context, name, outcomes, skipped)
     results["command"] = command
     results["seconds"] = round(time.monotonic() - started, 1)
@@ -207,6 +218,16 @@ def _score(task: Task, context: Context) -> Outcome:
                     score, terms=score.terms and score.terms._replace(views=None)
                 )
     return outcome
+
+
+def _only(metrics: Container[str], outcome: Outcome) -> Outcome:
+    """These scores alone, with one row of `outcomes.csv` for each object."""
+    scores = {
+        metric: replace(score, terms=score.terms and score.terms._replace(turns=None))
+        for metric, score in outcome.scores.items()
+        if metric in metrics
+    }
+    return replace(outcome, scores=scores)
 
 
 @contextmanager

@@ -1,13 +1,14 @@
-"""The two protocols, as numbers."""
+"""The protocols, as numbers."""
 
 import math
 from dataclasses import dataclass, replace
 
 from iebench.benchmark.errors import choose
+from iebench.benchmark.named_benchmarks import Benchmark
 from iebench.benchmark.published import SCENE_OBJECTS, SCENE_VIEWS, STL10_COUNTS
 
 PROTOCOL_VERSION = 4
-"""Raised whenever a change moves the scores."""
+"""Raised whenever a change moves the scores. The named benchmarks then need new versions too."""
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,23 @@ QUICK = Protocol(
     train_images=12_000,
     test_images=4_000,
 )
-_PROTOCOLS = {protocol.name: protocol for protocol in (STANDARD, QUICK)}
+SHAPES = replace(
+    QUICK,
+    name="shapes",
+    train_images=1600,
+    test_images=900,
+    dense=replace(QUICK.dense, train_images=400, test_images=900),
+)
+"""That of `iebench:shapes`: `quick` on fewer images, so that a CPU can score a large encoder."""
+_PROTOCOLS = {protocol.name: protocol for protocol in (STANDARD, QUICK, SHAPES)}
 
 
-def protocol_named(protocol: str | Protocol, whole_frame: bool = False) -> Protocol:
+def protocol_named(
+    protocol: str | Protocol | None, whole_frame: bool = False, benchmark: Benchmark | None = None
+) -> Protocol:
+    """By default, that of the `benchmark` that is scored, or else the standard one."""
+    if protocol is None:
+        protocol = benchmark.protocol if benchmark else STANDARD
     found = protocol if isinstance(protocol, Protocol) else _PROTOCOLS[choose("protocol", protocol, _PROTOCOLS)]
     if whole_frame:
         return replace(found, name=f"{found.name}-whole-frame", dense=replace(found.dense, crop=False))

@@ -15,13 +15,17 @@ from iebench.benchmark.io.files import atomic_path, cache_folder, check_space, f
 from iebench.benchmark.io.locks import exclusive
 from iebench.benchmark.io.remote.connection import Connection
 from iebench.benchmark.io.remote.retries import without_secrets
+from iebench.benchmark.named_benchmarks import Benchmark, benchmark_named
 from iebench.benchmark.shards.index import INDEX, Index, check_agreement
 from iebench.benchmark.shards.manifest import HASHES, MANIFEST, REPAIR, Manifest
 
 logger = logging.getLogger(__name__)
 
 DatasetPath = str | os.PathLike[str]
-"""A dataset's folder or URL, or those of its manifest. A path may begin with `~` or `file://`."""
+"""A dataset's folder or URL, or those of its manifest. A path may begin with `~` or `file://`.
+
+`iebench:NAME` stands for a named benchmark's folder, once that is rendered.
+"""
 
 _LARGEST_REQUEST, _SMALLEST_REQUEST = 16 << 20, 1 << 10
 _MISSING = "is missing"
@@ -46,6 +50,18 @@ def _is_signable(address: str) -> bool:
     return bool(re.search(r"(^|::)https?://", address, re.IGNORECASE))
 
 
+def _folder_of(benchmark: Benchmark) -> Path:
+    with suppress(OSError, InputError):
+        folder = Path(os.fsdecode(benchmark.note.read_bytes()))
+        if Manifest.read(folder).benchmark == benchmark.id:
+            return folder
+    source = "" if benchmark.is_procedural else ", shapenet='ShapeNetCore.v2'"
+    raise InputError(
+        f"The data of {benchmark.name} is not on this machine, or has moved. "
+        f"Make or find it with `render_dataset(config={benchmark.name!r}{source})`."
+    )
+
+
 class Location:
     """A dataset's folder or URL.
 
@@ -55,6 +71,8 @@ class Location:
     def __init__(self, place: DatasetPath, options: Mapping[str, Any] | None = None, retries: int = 10) -> None:
         if not isinstance(place, str | os.PathLike):
             raise InputError(f"A dataset is given by its folder or its URL, not as a {type(place).__name__}.")
+        if benchmark := benchmark_named(place):
+            place = _folder_of(benchmark)
         text = os.path.expanduser(os.fspath(place).removeprefix("file://"))
         text = re.sub(r"^(https?:/)(?!/)", r"\1/", text)  # a URL that was made a Path has lost a slash
         self.is_remote = bool(re.match(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)", text))

@@ -15,6 +15,7 @@ from iebench.benchmark.errors import DamagedDatasetError, InputError, choose
 from iebench.benchmark.io.file_kinds import DATASET, refuse_other_kind
 from iebench.benchmark.io.versioned import StoredFile
 from iebench.benchmark.latents import LATENT_NAMES
+from iebench.benchmark.named_benchmarks import BenchmarkId
 
 MANIFEST, HASHES = "manifest.json", "hashes.npy"
 WORK_FOLDER = ".unfinished"
@@ -85,6 +86,8 @@ class Manifest(StoredFile):
     hashes: Checksum | None = None
     failures: list[Remark] = []
     notices: list[Remark] = []
+    benchmark: BenchmarkId | None = None
+    """The named benchmark that it was verified to be. A dataset that is made from it does not inherit this."""
 
     @classmethod
     def migrate(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -157,7 +160,8 @@ class Manifest(StoredFile):
 
     def to_json(self) -> str:
         head = {"format_version": self.format_version, "kind": self.kind, "counts": self.counts, "splits": self.splits}
-        return json.dumps({**head, **self.model_dump()}, indent=1, allow_nan=False) + "\n"
+        fields = self.model_dump(exclude=None if self.benchmark else {"benchmark"})
+        return json.dumps({**head, **fields}, indent=1, allow_nan=False) + "\n"
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

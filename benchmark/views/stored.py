@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from iebench.benchmark.named_benchmarks import benchmark_with
 from iebench.benchmark.poses import Integers
 from iebench.benchmark.shards import Location, Manifest, ShardReader
 from iebench.benchmark.shards.decoding import typical_side
@@ -21,6 +22,7 @@ class IndexedViews(ViewSource):
     def __init__(self, name: str, manifest: Manifest, index: Index) -> None:
         self.name, self.manifest, self.index = name, manifest, index
         self.description, self.fingerprint = manifest.description, manifest.fingerprint
+        self.benchmark = benchmark_with(manifest.benchmark)
         self.split_sizes = {split: counts["objects"] for split, counts in manifest.splits.items()}
 
     # Properties, so that a pickled source maps the index again and does not copy it.

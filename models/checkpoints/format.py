@@ -1,6 +1,7 @@
 """`checkpoint.pt`: a dict of tensors and plain values, which loads with `weights_only=True`."""
 
 import errno
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from iebench.benchmark.encoders.lineage import Lineage
 from iebench.benchmark.io.files import atomic_path
 from iebench.benchmark.io.redaction import last_name
 from iebench.benchmark.io.versioned import StoredFile
+from iebench.benchmark.named_benchmarks import BenchmarkId
 from iebench.benchmark.shards.hashes import EXACT, HASH, exact_hashes
 
 CHECKPOINT = "checkpoint.pt"
@@ -68,6 +70,10 @@ class Checkpoint(StoredFile):
     epoch: int
     step: int
     """The numbers of epochs and of steps that are complete."""
+    images: int | None = None
+    """The views that those steps read, with repeats."""
+    benchmark: BenchmarkId | None = None
+    """The named benchmark that the dataset is, if any."""
     device_hours: dict[str, NonNegativeFloat] | None = None
     """By kind of device, over all ranks and resumes. None if the run began before this was recorded."""
     training: dict[str, Any] = {}
@@ -114,6 +120,7 @@ class Checkpoint(StoredFile):
             init=self.init,
             partial=self.some_marks is not None,
             published=self.published,
+            benchmark=asdict(self.benchmark) if self.benchmark else None,
         )
 
     @staticmethod
@@ -134,7 +141,7 @@ class Checkpoint(StoredFile):
     def write(self, path: Path) -> None:
         with atomic_path(path, durable=True) as temporary, open(temporary, "wb") as file:
             try:
-                torch.save({**dict(self), **self.model_dump(include={"table"})}, file)
+                torch.save({**dict(self), **self.model_dump(include={"table", "benchmark"})}, file)
             except RuntimeError as error:  # how torch reports a full disk
                 cause = error.__context__
                 raise cause if isinstance(cause, OSError) else OSError(errno.ENOSPC, str(error)) from None

@@ -130,6 +130,8 @@ def _provenance(checkpoint: Checkpoint, config: Config, path: Path, backbone_onl
         notes=tuple(note for note, applies in notes.items() if applies),
         settings={key: value for key, value in settings.items() if key != "seed"},
         device_hours=checkpoint.device_hours,
+        images=checkpoint.images,
+        given=tuple(checkpoint.given),
     )
 
 

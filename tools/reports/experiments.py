@@ -168,8 +168,12 @@ def named_comparisons(results: Sequence[Results]) -> list[Comparison]:
 
 
 def training_of(run: Results) -> dict[str, Any]:
-    """A run's lineage. If that has no fingerprint of the training data, the dataset's name stands in."""
-    return {**run["lineage"], "data": run["lineage"].get("data") or run["encoder"].get("data")}
+    """A run's lineage. If that has no fingerprint of the training data, the dataset's name stands in.
+
+    A named benchmark is the same data on every processor, whatever its fingerprint.
+    """
+    lineage = run["lineage"]
+    return {**lineage, "data": lineage.get("benchmark") or lineage.get("data") or run["encoder"].get("data")}
 
 
 def _experiments(runs: Sequence[Results]) -> list[Experiment]:

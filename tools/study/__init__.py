@@ -33,7 +33,7 @@ def run_study(
     Args:
         study: A YAML or JSON file, or the name of a shipped study, such as miniature. From Python, also a mapping.
         out: The folder for everything. By default, one with the study's name in runs/.
-        data: A dataset's folder or URL, in place of the study's own.
+        data: A dataset's folder or URL, or iebench:NAME, in place of the study's own.
         dry_run: Check the study, write nothing, and list the runs with their cost.
         executor: Where the runs are trained and scored. On Slurm, each is a task of an array, with one GPU.
         workers: The cores of each task on Slurm. By default, 8.
@@ -90,4 +90,4 @@ def _open(study: str | Path | Mapping[str, Any], data: str | Path | None) -> tup
     if str(study) not in shipped:
         names = ", ".join(["miniature", *shipped])
         raise InputError(f"There is no file {study}. Give a study's YAML file, or one of: {names}.")
-    return parse_study(read_config(shipped[str(study)]) | other, f"The study {study}"), True
+    return parse_study(read_config(shipped[str(study)]) | other, f"The study {study}", SHIPPED), True

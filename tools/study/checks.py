@@ -9,6 +9,7 @@ from iebench.benchmark.actions import Action
 from iebench.benchmark.columns import Columns
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.redaction import ENCODER_SCHEMES
+from iebench.benchmark.named_benchmarks import benchmark_named
 from iebench.benchmark.protocols.tasks import task_names
 from iebench.benchmark.shards import Location
 from iebench.models.config import Config, check_keys, parse, with_own_names
@@ -55,11 +56,15 @@ def key_of_dataset(name: str) -> str:
 
 
 def is_absent(data: str) -> bool:
+    if benchmark := benchmark_named(data):
+        return not (benchmark.is_procedural or benchmark.note.exists())
     return not (Location(data).is_remote or Path(data).exists())
 
 
 def _columns_of(data: str) -> Columns:
     """The columns of a dataset that was imported from a table. They are valid actions and tasks too."""
+    if (benchmark := benchmark_named(data)) and benchmark.is_procedural:  # which may not be rendered yet
+        return None
     return Location(data).manifest().description.schema.table
 
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from iebench.benchmark.named_benchmarks import benchmark_named
 from iebench.benchmark.progress import no_stages
 from iebench.benchmark.shards.manifest import is_dataset
 from iebench.tools.rendering import plan_of
@@ -19,7 +20,7 @@ _MOST_PIXELS = 250_000_000
 
 
 def dry_run(study: Study, out: Path) -> dict[str, Any]:
-    datasets = {run.data: None if is_absent(run.data) else run.data for run in study.runs}
+    datasets = {run.data: run.data if _exists(run.data) else None for run in study.runs}
     rows = []
     with ExitStack() as stack:
         for name, specification in study.needed.items():
@@ -29,6 +30,12 @@ def dry_run(study: Study, out: Path) -> dict[str, Any]:
             with under_key(study.title, f"{run.key} ({run.name})"):
                 rows.append(_cost(study, run, out, datasets[run.data]))
     return {"out": str(out), "planned": rows}
+
+
+def _exists(data: str) -> bool:
+    """A dry run writes nothing, so it does not render a benchmark into the cache."""
+    benchmark = benchmark_named(data)
+    return benchmark.note.exists() if benchmark else not is_absent(data)
 
 
 def _available(specification: Arguments, folder: Path, is_trained_on: bool, stack: ExitStack) -> str | None:

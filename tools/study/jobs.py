@@ -11,6 +11,7 @@ from typing import Any
 
 from iebench.benchmark.errors import IebenchError, StoppedError, one_line, user_frames
 from iebench.benchmark.io.files import file_digest, write_atomically
+from iebench.benchmark.named_benchmarks import SEED, benchmark_named
 from iebench.benchmark.progress import Stages
 from iebench.benchmark.protocols.results.per_object import OUTCOMES
 from iebench.benchmark.protocols.results.schema import RESULTS, Results
@@ -94,6 +95,9 @@ class Job:
         elif self.run.method:
             summary = _logged(train, self.training(**running))
             scoring |= {"checkpoint": summary["checkpoint"], **summary["code"]}
+        is_random = str(scoring["checkpoint"]).startswith("random:")
+        if benchmark_named(self.run.eval.get("data", self.run.data)) and not is_random:
+            scoring["seed"] = SEED
         _logged(evaluate_checkpoint, scoring | self.run.eval | running)
 
     def _digest(self) -> str:
@@ -103,13 +107,18 @@ class Job:
         named += [run.train.get(key) for key in ("init", "arch", "config")]
         files = [Path((split_code_name(name) or [name])[0]) for name in named if name]
         files += [self.folder / CHECKPOINT, self.folder / RESULTS, Path(run.encoder or self.folder, CHECKPOINT)]
-        datasets = [fingerprint_at(Path(each)) or each for each in run.datasets]
+        datasets = [_identity_of(each) for each in run.datasets]
         scoring = {key: value for key, value in run.eval.items() if key not in DATA_KEYS}  # so that a study can move
         asked = [PROTOCOL_VERSION, run.name, run.method, run.encoder, run.untrained, run.train, scoring, datasets]
         contents = [file_digest(file) for file in dict.fromkeys(files) if file.is_file()]
         return hashlib.sha256(
             json.dumps([canonical(asked), contents], sort_keys=True, default=str).encode()
         ).hexdigest()
+
+
+def _identity_of(data: str) -> str:
+    benchmark = benchmark_named(data)
+    return str(benchmark.id) if benchmark else fingerprint_at(Path(data)) or data
 
 
 def _logged(function: Callable[..., Any], arguments: Arguments) -> Any:

@@ -13,6 +13,7 @@ from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.files import write_atomically
 from iebench.benchmark.io.locks import output_folder
 from iebench.benchmark.progress import Stages
+from iebench.tools.leaderboard.data import provide
 from iebench.tools.rendering import render_dataset
 from iebench.tools.reporting import write_report
 from iebench.tools.reports.document import Chapter
@@ -85,6 +86,8 @@ class StudyRunner:
         for name, specification in self.study.needed.items():
             with under_key(self.study.title, key_of_dataset(name)):
                 render_dataset(**specification, out=self.out / name, progress=self.stages)
+        for data in dict.fromkeys(each for run in self.study.runs for each in run.datasets):
+            provide(data, self.stages)
 
     def _finish(self, jobs: Sequence[Job]) -> None:
         if waiting := [job for job in jobs if not job.is_done()]:

@@ -110,6 +110,7 @@ def _describe_split(whole: Selection, used: Selection) -> dict[str, Any]:
         "name": whole.source.name,
         "kind": manifest.kind,
         "fingerprint": manifest.fingerprint,
+        **({"benchmark": asdict(manifest.benchmark)} if manifest.benchmark else {}),
         "recipe": manifest.recipe,
         "origin": {key: value for key, value in asdict(manifest.origin).items() if key != "columns"},
         "failures": len(manifest.failures),
@@ -129,9 +130,10 @@ def _data_notes(evaluation: Evaluation) -> list[str]:
             notes.append(f"Objects that failed when {split.source.name} was built, and are not in it: {failed:,}.")
     notes += _subset_notes(evaluation)
     if evaluation.protocol.closed_form:
+        name = evaluation.protocol.name
         notes.append(
-            f"Quick protocol: closed-form probes, fitted on {len(evaluation.train.objects):,} objects and scored on "
-            f"{len(evaluation.test.objects):,} at most. Compare it only with other quick results."
+            f"{name.capitalize()} protocol: closed-form probes, fitted on {len(evaluation.train.objects):,} objects "
+            f"and scored on {len(evaluation.test.objects):,} at most. Compare it only with other {name} results."
         )
     return notes
 

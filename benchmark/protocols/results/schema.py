@@ -92,9 +92,12 @@ class Results(dict[str, Any]):
 
     @property
     def data_key(self) -> list[Any]:
-        """Equal for results whose probes were fitted on the same data, and scored on the same objects."""
-        fitted, scored = (self[part] or {} for part in ("data", "test_data"))
-        return [fitted.get("fingerprint"), scored.get("fingerprint"), scored.get("scored_sha256")]
+        """Equal for results whose probes were fitted on the same data, and scored on the same objects.
+
+        A named benchmark is known by its name and version, since its bytes differ by rounding between processors.
+        """
+        parts = [self[part] or {} for part in ("data", "test_data")]
+        return [*(part.get("benchmark") or part.get("fingerprint") for part in parts), parts[1].get("scored_sha256")]
 
     def shares_protocol(self, other: "Results") -> bool:
         """Seeds may differ. So may the numbers of observations, unless both have scores against them."""

@@ -262,8 +262,13 @@ def check_data(evaluation: Evaluation, named: Sequence[str] | None) -> None:
                 raise InputError(f"The task {name!r} cannot run: {obstacle}")
 
 
-def choose_tasks(context: Context, named: Sequence[str] | None) -> tuple[dict[str, Task], dict[str, str]]:
-    """The tasks to run, and the usual ones that cannot run, with the reason. A named task must be able to run."""
+def choose_tasks(
+    context: Context, named: Sequence[str] | None, usual: Sequence[str] | None = None
+) -> tuple[dict[str, Task], dict[str, str]]:
+    """The tasks to run, and the usual ones that cannot run, with the reason. A named task must be able to run.
+
+    Without `usual`, each task says whether it is.
+    """
     table = context.description.schema.table if isinstance(context, Evaluation) else None
     tasks, names = known_tasks(table, context.transfer), list(named or [])
     required = [name for name in names if name in tasks]
@@ -272,8 +277,8 @@ def choose_tasks(context: Context, named: Sequence[str] | None) -> tuple[dict[st
         if obstacle := tasks[name].obstacle(context):
             raise InputError(f"The task {name!r} cannot run: {obstacle}")
 
-    optional = []
-    if named is None or "all" in named:
+    optional = list(usual or [])
+    if not usual and (named is None or "all" in named):
         optional = [name for name, task in tasks.items() if task.on_dataset and (named or task.usual(context))]
     skipped = {name: obstacle for name in optional if (obstacle := tasks[name].obstacle(context))}
     if optional and len(skipped) == len(optional):

@@ -123,6 +123,8 @@ class Recorder:
             model=weights,
             epoch=self.epoch,
             step=self.step,
+            images=self.step * run.images_per_step,
+            benchmark=run.source.manifest.benchmark,
             device_hours=self.device_hours,
             training={**training, **_on_cpu({name: training[name] for name in ("moments", "probe")})},
         )

@@ -11,6 +11,7 @@ from iebench.benchmark.actions import Change, change_named
 from iebench.benchmark.encoders.lineage import Lineage
 from iebench.benchmark.encoders.preprocessing import Preprocessing
 from iebench.benchmark.errors import InputError, choose
+from iebench.benchmark.named_benchmarks import CPU_BUDGET
 from iebench.benchmark.poses import Integers
 from iebench.benchmark.protocols.data.subsets import without_tuning_objects
 from iebench.benchmark.shards.identity import object_hashes
@@ -23,7 +24,7 @@ from iebench.models.config import Config, with_own_names
 from iebench.models.methods import Method, find_method
 from iebench.models.networks.backbones.user_defined import BackboneCode, find_backbone
 from iebench.models.options import Options
-from iebench.models.recipes import resolve
+from iebench.models.recipes import TINY, resolve
 from iebench.models.training.monitoring.validation import Monitoring, check_tuning_objects
 from iebench.models.training.setup.networks import build_networks
 from iebench.models.training.setup.pretrained import Init, Pretrained
@@ -120,6 +121,10 @@ class Run:
         return len(self.objects) // self.config.batch_size
 
     @property
+    def images_per_step(self) -> int:
+        return self.config.batch_size * self.method.views
+
+    @property
     def total_steps(self) -> int:
         return self.config.epochs * self.steps_per_epoch
 
@@ -133,7 +138,7 @@ def plan_run(request: Request) -> Run:
     side = source.typical_side()
 
     # `earlier_run` refuses another method, other data or edited code. Their settings must not be refused before that.
-    kept = {}
+    kept = {"recipe": source.benchmark.recipe} if source.benchmark and source.benchmark.recipe else {}
     if request.kept and (request.kept.method, request.kept.fingerprint) == (name, source.fingerprint):
         known = {*Config.model_fields, *kind.Options.model_fields}
         kept = {key: value for key, value in request.kept.settings.items() if key in known}
@@ -177,9 +182,20 @@ def plan_run(request: Request) -> Run:
     _check_changes(run)
     _check_latents_and_members(run)
     _check_samples(run)
+    if config.recipe == TINY and "epochs" not in {**kept, **given}:
+        run = _within_budget(run)
     if request.monitoring.score_every:
         check_tuning_objects(source, classes, run.seen)
     return run
+
+
+def _within_budget(run: Run) -> Run:
+    """As many epochs as the CPU budget allows. That depends on the method's views, so its networks must be built."""
+    epochs = max(CPU_BUDGET.images // (run.images_per_step * run.steps_per_epoch), 1)
+    warmup = run.config.warmup_epochs
+    if "warmup_epochs" not in run.request.settings:
+        warmup = min(warmup, epochs // 10)
+    return replace(run, config=run.config.model_copy(update={"epochs": epochs, "warmup_epochs": warmup}))
 
 
 def _objects_of(
