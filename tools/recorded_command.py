@@ -1,4 +1,4 @@
-"""The command that results record. They get shared, so it names files without their folders."""
+"""The commands that repeat an evaluation. Results get shared, so they name files without their folders."""
 
 import shlex
 from collections.abc import Callable, Mapping
@@ -21,6 +21,24 @@ def eval_command(evaluate: Callable[..., Any], given: Mapping[str, Any]) -> str:
             for each in value if is_repeated else [value]:
                 words += [f"--{name.replace('_', '-')}", *([] if each is True else [_text(name, each)])]
     return shlex.join(words)
+
+
+def commands_of(run: Mapping[str, Any], folder: str) -> list[str]:
+    """What repeats these results. Weights of `train` are trained first, into `folder` plus their seed."""
+    encoder, lineage, scoring = run["encoder"], run["lineage"], str(run.get("command") or "")
+    if not encoder.get("images"):
+        return scoring.splitlines()
+    out, settings = f"{folder}-seed{encoder['seed']}", encoder["settings"]
+    data = (lineage.get("benchmark") or {}).get("name") or encoder["data"]
+    words = ["iebench", "train", encoder["method"], "--data", data, "--out", out, "--seed", encoder["seed"]]
+    for name in filter(settings.__contains__, encoder["given"]):
+        words += ["--set", f"{name}={_text('settings', settings[name])}"]
+    if lineage.get("classes"):
+        words += ["--classes", _text("classes", lineage["classes"])]
+    if lineage.get("init"):
+        words += ["--init", lineage["init"]["source"]]
+    scoring = scoring.replace(f"iebench eval {shlex.quote(str(encoder['source']))}", f"iebench eval {shlex.quote(out)}")
+    return [shlex.join(map(str, words)), *scoring.splitlines()]
 
 
 def _text(name: str, value: Any) -> str:

@@ -1,6 +1,7 @@
 """`report`: many results as one document."""
 
 import itertools
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,12 +9,16 @@ from typing import Any
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.files import write_atomically
+from iebench.benchmark.named_benchmarks import Benchmark, benchmark_named
+from iebench.benchmark.protocols.results.schema import Results
 from iebench.tools.arguments import LocalPath, public
 from iebench.tools.reports import tables
-from iebench.tools.reports.document import Chapter, slug
+from iebench.tools.reports.document import Chapter, Plot, slug
 from iebench.tools.reports.experiments import Comparison, chosen_metrics, comparisons_of, find_results
 from iebench.tools.reports.formats import WRITERS, format_of, is_plot, is_report
 from iebench.tools.reports.formats.csv import to_csv
+
+logger = logging.getLogger(__name__)
 
 
 @public
@@ -28,7 +33,8 @@ def make_report(
     """Join the results of several evaluations into tables and plots. Seeds are averaged.
 
     Args:
-        results: Files called results.json, or folders to search for them.
+        results: Files called results.json, or folders to search for them. With a named benchmark among them, such as
+            iebench:shapes, the report is its leaderboard: the reference results, beside any of yours.
         format: md, latex, html or csv. By default, it follows the ending of `out=`, or is md without one.
         out: The file to write. Markdown and LaTeX get their figures beside it. An existing file is
             replaced only if it is a report. By default, no file is written.
@@ -53,7 +59,29 @@ def make_report(
         raise InputError(f"{out} cannot be the report. Give `out=` a file such as report.html.")
     _check_is_a_report(out)
     kind = format_of(format, out)
-    return write_report(comparisons_of(find_results(paths)), kind, out, metrics, against, published)
+    benchmarks = list(filter(None, map(benchmark_named, paths)))
+    found = find_results(path for path in paths if not benchmark_named(path))
+    if not benchmarks:
+        return write_report(comparisons_of(found), kind, out, metrics, against, published)
+    if len(benchmarks) > 1 or against is not None:
+        raise InputError("A leaderboard is of one benchmark, and has no figures for `against=`. Report those apart.")
+    return _write_leaderboard(benchmarks[0], found, kind, out, metrics)
+
+
+def _write_leaderboard(
+    benchmark: Benchmark, own: Sequence[Results], kind: str, out: Path | None, metrics: str | Sequence[str] | None
+) -> dict[str, Any]:
+    from iebench.tools.leaderboard.board import Leaderboard
+
+    board = Leaderboard.of(benchmark, own)
+    for run, reason in board.unranked:
+        logger.warning("%s is not ranked: %s.", run.path, reason)
+    comparisons = list(board.tables.values())
+    present = [metric for comparison in comparisons for metric in comparison.metrics]
+    chosen = None if metrics is None else chosen_metrics(metrics, present)
+    if kind == "csv":
+        return _write(to_csv(comparisons, chosen or list(benchmark.headline), published=False), [], kind, out)
+    return _write_chapters(board.chapters(_stem_of(out), chosen, _figure_kind(kind, out)), kind, out)
 
 
 def write_report(
@@ -69,19 +97,24 @@ def write_report(
     _check_is_a_report(out)
     present = [metric for comparison in comparisons for metric in comparison.metrics]
     chosen = None if metrics is None else chosen_metrics(metrics, present)
-    if against is not None and (kind == "csv" or not (out or kind == "html")):
+    if against is not None and (kind == "csv" or not _figure_kind(kind, out)):
         raise InputError(
             "`against=` chooses figures, and this report has none. Give `out=` a file such as report.html."
         )
     factors = None if against is None else _factor_names(against, comparisons)
     if kind == "csv":
-        text, figures = to_csv(comparisons, chosen, published), []
-    else:
-        chapters = [*_chapters(comparisons, kind, out, chosen, factors, published), *more]
-        if out and kind != "html":
-            _name_apart(chapters, out)
-        text = WRITERS[kind](chapters)
-        figures = [figure for chapter in chapters for figure in chapter.figures if kind != "html"]
+        return _write(to_csv(comparisons, chosen, published), [], kind, out)
+    return _write_chapters([*_chapters(comparisons, kind, out, chosen, factors, published), *more], kind, out)
+
+
+def _write_chapters(chapters: Sequence[Chapter], kind: str, out: Path | None) -> dict[str, Any]:
+    if out and kind != "html":
+        _name_apart(chapters, out)
+    figures = [figure for chapter in chapters for figure in chapter.figures if kind != "html"]
+    return _write(WRITERS[kind](chapters), figures, kind, out)
+
+
+def _write(text: str, figures: Sequence[Plot], kind: str, out: Path | None) -> dict[str, Any]:
     if out is None:
         return {"format": kind, "report": text}
     beside = {out.with_name(figure.file): figure.content for figure in figures}
@@ -89,6 +122,15 @@ def write_report(
     for path, content in [*beside.items(), (out, text.encode())]:
         write_atomically(path, content)
     return {"format": kind, "files": [str(path) for path in [out, *beside]]}
+
+
+def _stem_of(out: Path | None) -> str:
+    return slug(out.stem if out else "iebench")
+
+
+def _figure_kind(kind: str, out: Path | None) -> str | None:
+    """None where figures would have no place."""
+    return ("pdf" if kind == "latex" else "png") if out or kind == "html" else None
 
 
 def _check_is_a_report(out: Path | None) -> None:
@@ -112,7 +154,7 @@ def _chapters(
     published: bool,
 ) -> Iterator[Chapter]:
     for number, comparison in enumerate(comparisons, start=1):
-        stem = slug(out.stem if out else "iebench")
+        stem = _stem_of(out)
         if len(comparisons) > 1:
             stem += f"-{number}"
         if metrics:
@@ -120,10 +162,10 @@ def _chapters(
         else:
             shown = tables.all_tables(comparison, published)
         chapter = Chapter(comparison.title, stem, shown, [], tables.remarks(comparison))
-        if out or kind == "html":
+        if figure_kind := _figure_kind(kind, out):
             from iebench.tools.reports.plots import plots
 
-            figures, remarks = plots(comparison, stem, "pdf" if kind == "latex" else "png", factors, metrics)
+            figures, remarks = plots(comparison, stem, figure_kind, factors, metrics)
             chapter = chapter._replace(figures=figures, remarks=chapter.remarks + remarks)
         yield chapter
 

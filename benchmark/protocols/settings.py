@@ -1,7 +1,8 @@
 """The protocols, as numbers."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from iebench.benchmark.errors import choose
 from iebench.benchmark.named_benchmarks import Benchmark
@@ -68,6 +69,10 @@ class Protocol:
     # Ours: the most images that are encoded from the fitted and from the scored split.
     train_images: int | None = None
     test_images: int | None = None
+
+    def describe(self, seed: int) -> dict[str, Any]:
+        """As results record it."""
+        return {"version": PROTOCOL_VERSION, "seed": seed, **asdict(self)}
 
     def full_size(self, views: float | None = None) -> int:
         """How many training objects make data of the published size: plain images, or scenes with `views` each."""

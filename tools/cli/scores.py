@@ -1,6 +1,7 @@
 """The tables that `eval` and `compare` print."""
 
 import itertools
+import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from rich.console import RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
+from iebench.benchmark.named_benchmarks import Benchmark
 from iebench.benchmark.protocols.metrics.definitions import metric_named
 from iebench.benchmark.protocols.results.schema import Results
 from iebench.tools.cli.flags import with_flags
@@ -26,7 +28,9 @@ from iebench.tools.reports.tables import (
 
 def describe_scores(results: Results) -> list[RenderableType]:
     """The scores and their notes, on one screen. Published rows come before it, and only if they are comparable."""
-    (comparison,) = comparisons_of([results])
+    from iebench.tools.leaderboard.entries import benchmark_of
+
+    (comparison,), benchmark = comparisons_of([results]), benchmark_of(results)
     rows, leading = [], leading_metrics(comparison)
     for metric in itertools.filterfalse(IN_CONTEXT.fullmatch, leading):
         interval = " to ".join(number(metric, bound) for bound in results["intervals"].get(metric, [])) or ABSENT
@@ -40,8 +44,38 @@ def describe_scores(results: Results) -> list[RenderableType]:
     for table in tables:
         has_rows = any(section.rows for section in table.sections)
         parts += [Text(table.title, "bold"), *([grid_of(table)] if has_rows else []), ""]
+    if benchmark:
+        notes = _joined(remarks(comparison, with_verdicts=False))
+        return [*parts, *_standing(results, benchmark), *map(with_flags, notes), f"Wrote {results.path}."]
     written = f"Wrote {results.path}. `iebench report` shows every score, and the papers'."
     return [*parts, *map(with_flags, _joined(remarks(comparison))), written]
+
+
+def _standing(results: Results, benchmark: Benchmark) -> list[RenderableType]:
+    """The place among the benchmark's reference results, or why there is none."""
+    from iebench.tools.leaderboard.board import caveat, table_title
+    from iebench.tools.leaderboard.entries import obstacle, outside_budget
+    from iebench.tools.leaderboard.places import places_of
+
+    if reason := obstacle(results, benchmark):
+        return [f"It has no place on the leaderboard of {benchmark.name}: {reason}.", caveat(benchmark)]
+    outside, parts = outside_budget(results, benchmark), list[RenderableType]()
+    rows = [
+        [metric, benchmark.headline[metric], f"{rank} of {count}", number(metric, score), leader]
+        for metric, (rank, count, leader, score) in places_of(results, benchmark, not outside).items()
+    ]
+    if rows:
+        title = f"Its place on {benchmark.id}, in the table of {table_title(benchmark, not outside)}"
+        table = Table(title, ["", "measures", "place", "best other", ""], [Section(rows)])
+        parts += [Text(title, "bold"), grid_of(table), ""]
+    if outside and benchmark.budget and results["lineage"].get("benchmark"):
+        parts.append(with_flags(f"It is outside the CPU budget: {outside}."))
+    folder = shlex.quote(str(results.path and results.path.parent))
+    return [
+        *parts,
+        caveat(benchmark),
+        f"For the whole table, run: iebench report {benchmark.name} {folder} --out index.html",
+    ]
 
 
 def _joined(notes: Iterable[str]) -> list[str]:

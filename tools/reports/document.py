@@ -36,13 +36,17 @@ class Section:
 
 @dataclass
 class Table:
-    """A table of scores. `key` names it in cross-references, and `metrics` are those that it shows."""
+    """A table of scores. `key` names it in cross-references, and `metrics` are those that it shows.
+
+    `commands` repeat the rows with those labels. In HTML, a table that has some shows them, and can be sorted.
+    """
 
     title: str
     columns: list[str]
     sections: list[Section] = field(default_factory=list)
     key: str = ""
     metrics: Sequence[str] = ()
+    commands: dict[str, str] = field(default_factory=dict)
 
 
 class Plot(NamedTuple):
@@ -133,8 +137,12 @@ def _cell(metric: str, summary: Summary | None, intervals: bool) -> str:
     if summary.deviation is not None:
         return f"{text} ± {number(metric, summary.deviation)}"
     if summary.interval and intervals:
-        return f"{text} [{number(metric, summary.interval[0])}, {number(metric, summary.interval[1])}]"
+        return f"{text} {bracketed(metric, summary.interval)}"
     return text
+
+
+def bracketed(metric: str, interval: tuple[float, float]) -> str:
+    return f"[{number(metric, interval[0])}, {number(metric, interval[1])}]"
 
 
 def one_line(text: str) -> str:

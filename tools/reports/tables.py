@@ -241,7 +241,7 @@ def _other_tables(comparison: Comparison, metrics: Sequence[str], published: boo
     return tables
 
 
-def remarks(comparison: Comparison) -> list[str]:
+def remarks(comparison: Comparison, with_verdicts: bool = True) -> list[str]:
     """Remarks on comparability, and the runs' notes. One that holds for only some experiments names them."""
     found: dict[str, dict[str, None]] = {}
     for experiment in comparison.experiments:
@@ -250,7 +250,7 @@ def remarks(comparison: Comparison) -> list[str]:
             verdict = f"Not comparable with the published table: {reasons}." if reasons else "Evaluated as published."
             skipped = [f"Skipped {task}: {why}" for task, why in run["skipped"].items()]
             rescored = [_RESCORED] if experiment.is_rescored else []
-            for remark in [verdict, *run["notes"], *skipped, *rescored]:
+            for remark in [*([verdict] if with_verdicts else []), *run["notes"], *skipped, *rescored]:
                 found.setdefault(remark, {})[experiment.label] = None
     everyone = len(comparison.experiments)
     return [remark if len(labels) == everyone else f"{listed(labels)}: {remark}" for remark, labels in found.items()]

@@ -16,7 +16,6 @@ from iebench.benchmark.protocols.metrics.definitions import metric_named
 from iebench.benchmark.protocols.metrics.scores import Outcome
 from iebench.benchmark.protocols.results import comparability
 from iebench.benchmark.protocols.results.schema import UNKNOWN_LINEAGE, Results, ResultsFile, code_of
-from iebench.benchmark.protocols.settings import PROTOCOL_VERSION
 
 _AS_PUBLISHED = "They are scored, as published; the scores called *_unseen leave them out."
 
@@ -29,7 +28,7 @@ def describe(
     scores = {metric: score for outcome in outcomes.values() for metric, score in outcome.scores.items()}
     differences = comparability.differences(evaluation) if evaluation else ["no transfer figures are published"]
     lineage, encoder = extractor.encoder.lineage.describe(), _describe_encoder(extractor, evaluation)
-    settings = {"version": PROTOCOL_VERSION, "seed": seed, **asdict(protocol)}
+    settings = protocol.describe(seed)
     notes = [*extractor.encoder.provenance.notes, *(_data_notes(evaluation) if evaluation else [])]
     if not lineage["known"]:
         notes.append(UNKNOWN_LINEAGE)

@@ -2,7 +2,9 @@
 
 import base64
 import html
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from iebench.tools.reports.document import ARROW, BOLD, LEGEND, BestCell, Chapter, Plot, Table
 
@@ -28,6 +30,16 @@ th[colspan] { font-style: italic; padding-top: .8rem; border-bottom: 1px solid #
 figure { margin: 2rem 0 }
 figcaption { max-width: 45rem }
 img { max-width: 100% }
+button { font: inherit; color: inherit; text-align: inherit; background: none; border: 0; padding: 0; cursor: pointer }
+thead button:hover, button.command { text-decoration: underline dotted }
+button.command { display: block; font-size: smaller; color: #4d5761 }
+th[aria-sort] { background: #e3ebf3 !important }
+th[aria-sort=ascending] button::after { content: " ▲" }
+th[aria-sort=descending] button::after { content: " ▼" }
+.sortable tbody { color: inherit }
+.sortable tbody tr:first-child > * { border-top: 1px solid #e3e7eb }
+pre { margin: 0; padding: .5rem; text-align: left; white-space: pre-wrap; overflow-wrap: anywhere; background: #f1f4f7;
+      position: sticky; left: 0; box-sizing: border-box; max-width: calc(100vw - 3rem) }
 """
 
 
@@ -41,6 +53,8 @@ def to_html(chapters: Sequence[Chapter]) -> str:
         parts += [*map(_figure, chapter.figures), _tag("h3", "Remarks")]
         parts += ["<ul>", *(_tag("li", line) for line in chapter.remarks), "</ul>"]
         parts += [_table(table) for table in chapter.tables if not table.metrics]  # those with none of our scores
+    if any(table.commands for chapter in chapters for table in chapter.tables):
+        parts.append(Path(__file__).with_name("sortable.html").read_text("utf-8"))
     return "\n".join([*parts, "</html>\n"])
 
 
@@ -58,7 +72,10 @@ def _figure(figure: Plot) -> str:
 
 def _table(table: Table) -> str:
     head = "".join(_tag("th", column, ' scope="col"') for column in table.columns)
-    parts = [_tag("h3", table.title), f"<div><table><thead><tr>{head}</tr></thead>"]
+    kind = ' class="sortable"' if table.commands else ""
+    parts = [_tag("h3", table.title), f"<div><table{kind}><thead><tr>{head}</tr></thead>"]
+    if table.commands:
+        return "\n".join([*parts, *_sortable_rows(table), "</table></div>"])
     for section in table.sections:
         rows = [_tag("th", section.heading, f' colspan="{len(table.columns)}"')] if section.heading else []
         rows += [_tag("th", label, ' scope="row"') + "".join(map(_cell, cells)) for label, *cells in section.rows]
@@ -66,7 +83,19 @@ def _table(table: Table) -> str:
     return "\n".join([*parts, "</table></div>"])
 
 
+def _sortable_rows(table: Table) -> Iterator[str]:
+    """Each is a body of its own, so that its command moves with it."""
+    for label, *cells in (row for section in table.sections for row in section.rows):
+        button = below = ""
+        if command := table.commands.get(label):
+            button = '<button class="command" aria-expanded="false">command</button>'
+            below = f'<tr hidden><td colspan="{len(table.columns)}">{_tag("pre", command)}</td></tr>'
+        heading = f'<th scope="row">{_tag("bdi", label)}{button}</th>'
+        yield f"<tbody><tr>{heading}{''.join(map(_cell, cells))}</tr>{below}</tbody>"
+
+
 def _cell(cell: str) -> str:
     value, _, spread = cell.partition(" ")
     shown = _tag("strong", value) if isinstance(cell, BestCell) else html.escape(value)
-    return f"<td>{shown}{' ' + _tag('small', spread) if spread else ''}</td>"
+    lines = [_tag("small", line) for line in re.split(r" (?=\[)", spread) if line]
+    return f"<td>{' '.join([shown, *lines])}</td>"

@@ -6,6 +6,7 @@ import logging
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from iebench.tools.reports.plots.drawing import (
     style_of,
 )
 from iebench.tools.reports.plots.pictures import neighbours, task_pictures
+from iebench.tools.reports.plots.trade_off import trade_off
 from iebench.tools.reports.tables import CURVES, curves_of
 
 logger = logging.getLogger(__name__)
@@ -54,16 +56,31 @@ def plots(
     for run in comparison.runs:
         run["metrics"] = {name: score for name, score in run.metrics.items() if not metrics or name in metrics}
     parts = Breakdowns(comparison)
-    with rc_context(SETTINGS), warnings.catch_warnings(record=True) as caught:
+    with _drawing():
         found = [_invariance(comparison), _observations(comparison), _lengths(comparison)]
         found += [*_other_curves(comparison), _labels(comparison)]
         pictures, remarks = task_pictures(comparison)
         found += [parts.by_rotation(), parts.by_class(), *dict(against.drawings(factors, metrics)).values(), *pictures]
         found += neighbours(comparison)
         saved = [each.saved(stem, kind) for each in found if each]
+    return saved, parts.remarks() + against.remarks(factors, metrics) + remarks
+
+
+def trade_off_plots(
+    comparison: Comparison, invariance: Sequence[str], equivariance: str, stem: str, kind: str
+) -> list[Plot]:
+    """A leaderboard's figure, with a panel for each metric of `invariance`."""
+    with _drawing():
+        drawing = trade_off(comparison, invariance, equivariance)
+        return [drawing.saved(stem, kind)] if drawing else []
+
+
+@contextmanager
+def _drawing() -> Iterator[None]:
+    with rc_context(SETTINGS), warnings.catch_warnings(record=True) as caught:
+        yield
     for message in dict.fromkeys(str(each.message) for each in caught):  # such as a letter that the font lacks
         logger.warning("In a figure: %s", message)
-    return saved, parts.remarks() + against.remarks(factors, metrics) + remarks
 
 
 def _invariance(comparison: Comparison) -> Drawing | None:
