@@ -182,7 +182,7 @@ def test_a_users_own_study_yaml_is_not_replaced(tmp_path):
     assert (tmp_path / "study.yaml").read_text() == STUDY
 
 
-@pytest.mark.parametrize("name", [path.stem for path in sorted(SHIPPED.glob("[es]*.yaml"))])
+@pytest.mark.parametrize("name", [path.stem for path in sorted(SHIPPED.glob("*eq*.yaml"))])
 def test_the_papers_studies_pass_a_dry_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     planned = run_study(name, dry_run=True)["planned"]
