@@ -19,7 +19,7 @@ import typer
 from packaging.requirements import Requirement
 
 from iebench.models.methods import METHODS
-from iebench.tools.cli import build_app
+from iebench.tools.cli.app import build_app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

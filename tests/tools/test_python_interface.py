@@ -18,7 +18,7 @@ from iebench.benchmark.protocols.tasks import known_tasks
 from iebench.benchmark.shards import Manifest
 from iebench.models import load_checkpoint, load_encoder
 from iebench.models.methods import METHODS
-from iebench.tools.cli import build_app
+from iebench.tools.cli.app import build_app
 from iebench.tools.cli.commands import commands
 from iebench.tools.cli.flags import flag_of, with_flags
 

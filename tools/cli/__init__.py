@@ -4,18 +4,10 @@ import atexit
 import gc
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from iebench.benchmark.errors import IebenchError, InputError, user_frames
-from iebench.benchmark.lazy import lazy_names
 from iebench.tools.cli.flags import with_flags
 from iebench.tools.cli.overview import show_overview
-
-if TYPE_CHECKING:
-    from iebench.tools.cli.app import build_app
-
-__all__ = ["build_app", "main"]
-__getattr__ = lazy_names(__name__, {"build_app": "app"})
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,7 +15,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments == ["--help"]:
         show_overview()
         return 0
-    from iebench.tools.cli import build_app
+    from iebench.tools.cli.app import build_app
     from iebench.tools.cli.terminal import say, show_json, showing_logs, spell_out_unencodable
 
     atexit.register(gc.freeze)  # else Python spends most of a second on collecting Numba's or torch's objects at exit

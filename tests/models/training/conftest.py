@@ -9,7 +9,7 @@ from iebench.benchmark.builder import Execution, build
 from iebench.benchmark.io.images import encode_image
 from iebench.benchmark.shards import make_sample
 from iebench.benchmark.sources.plan import Plan, Produced, Producer, SourceObject
-from iebench.tools.cli import build_app
+from iebench.tools.cli.app import build_app
 
 
 @dataclass
@@ -73,7 +73,7 @@ def parser():
 @pytest.fixture
 def train(cli, train_command, parser, tmp_path, monkeypatch):
     """Train in this process, into tmp_path/run unless `out` is given."""
-    monkeypatch.setattr("iebench.tools.cli.build_app", lambda: parser)
+    monkeypatch.setattr("iebench.tools.cli.app.build_app", lambda: parser)
 
     def run(method, data="poses", *flags, out=None, expect=0, **settings):
         return cli(*train_command(method, data, out or tmp_path / "run", "--json", *flags, **settings), expect=expect)
