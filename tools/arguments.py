@@ -72,6 +72,11 @@ _SHARED = {
     "backgrounds": "The folder of pictures that the dataset was rendered with, for fresh views.",
     "device": "auto, cpu, cuda, cuda:N or mps.",
     "batch_size": "Images encoded at once. By default 32 on a CPU, and 256 on a GPU.",
+    "shapenet": "The models: ShapeNetCore v2, unpacked or zipped.",
+    "meshes": "The models: a folder of mesh files.",
+    "demo": "The models: procedural shapes.",
+    "size": "The side of an image in pixels.",
+    "rounds": "Timed rounds, interleaved, after one to warm up.",
     "progress": "Whether to show progress bars.",
 }
 _ARGUMENTS = re.compile(r"^Args:\n((?:    .*\n)+)", re.MULTILINE)

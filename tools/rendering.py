@@ -86,7 +86,6 @@ def render_dataset(
         preset: The latents' ranges: 3diebench-t, or 3diebench, which has no translation.
         engine: What draws the scene: fast, pyrender or cycles.
         views: The views of each object. By default, 50.
-        size: The side of an image in pixels.
         samples: Samples for each pixel. By default, the engine's own number.
         image_format: How images are stored.
         masks: Also store how much of each pixel the object covers.

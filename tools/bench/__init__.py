@@ -37,16 +37,12 @@ def bench_render(
     """Measure rendering end to end, from mesh files to shards, beside another release, a peer script and Cycles.
 
     Args:
-        shapenet: The models: ShapeNetCore v2, unpacked or zipped.
-        meshes: The models: a folder of mesh files.
-        demo: The models: procedural shapes.
         references: A folder with latents.csv. Each row needs <synset>_<model>_<view>.png and ..._mask.png there.
         peer: A Python script to time. It is given a folder of models, and must draw 50 views of each.
         baseline: A checkout of another release of iebench, whose `render` is run.
         rows: Any of baseline, peer, cycles, fidelity, memory, scaling, determinism, factors and profile. By default,
             all that can run.
         views: The views of each object.
-        size: The side of an image in pixels.
         cycles_views: The number of views on which Cycles is timed.
         rounds: Timed rounds of both releases, interleaved, after one to warm up.
     """
@@ -108,12 +104,7 @@ def bench_geometry(
     """Measure what mask, depth, normals and pose add to a render's time and size, from mesh files to shards.
 
     Args:
-        shapenet: The models: ShapeNetCore v2, unpacked or zipped.
-        meshes: The models: a folder of mesh files.
-        demo: The models: procedural shapes.
         views: The views of each object.
-        size: The side of an image in pixels.
-        rounds: Timed rounds, interleaved, after one to warm up.
     """
     from iebench.render.sources.opening import mesh_source
     from iebench.tools.bench.geometry import measure
@@ -141,13 +132,9 @@ def bench_scenes(
     """Measure the speed and the fidelity of scenes beside Cycles, with a moving camera and with a moving object.
 
     Args:
-        shapenet: The models: ShapeNetCore v2, unpacked or zipped.
-        meshes: The models: a folder of mesh files.
-        demo: The models: procedural shapes.
         objects_per_scene: The fewest and the most.
         scenes: The number of scenes.
         views: The views of each scene.
-        size: The side of an image in pixels.
         cycles_views: The number of scenes of which Cycles draws one view.
         rounds: Timed builds, after one to warm up.
     """
@@ -177,7 +164,6 @@ def bench_load(
         data: A small dataset of JPEG views to read. By default, generated pictures.
         workers: DataLoader workers, the same for every reader.
         pairs: Pairs that each reader reads in a round.
-        rounds: Timed rounds, interleaved, after one to warm up.
         objects: Objects of the synthetic index, with 50 views each.
         models: Models of the smaller build; 200 fill a shard.
         scratch: A folder for about 1.5 GB of temporary files. By default, the system's.
@@ -203,8 +189,6 @@ def bench_fresh(
 
     Args:
         shapenet: The models: ShapeNetCore v2, unpacked or zipped. By default, procedural shapes.
-        size: The side of an image in pixels.
-        rounds: Timed rounds, interleaved, after one to warm up.
         objects: The procedural shapes with which memory is watched.
         items: How many of them are read meanwhile. 0 skips it.
     """
@@ -235,7 +219,6 @@ def bench_saliency(
         centerbias: A .npy log-density, or uniform. By default, a synthetic one.
         images: A folder of images. By default, generated ones of 96 x 96.
         batch_size: Images in the one batch that each round maps.
-        rounds: Timed rounds, interleaved, after one to warm up.
         work_size: The longer side in pixels as DeepGaze sees it.
         device: auto, cpu, cuda, cuda:N or mps. One device is used.
         precision: Also measure this precision: float16 or bfloat16.
