@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from iebench.benchmark.errors import IebenchError, InputError
 from iebench.tools.bench.harness import Bench, Cost, Figures, last_line, one_core, timed, typical, typical_ratio
@@ -16,19 +15,16 @@ _PACKAGES = ("benchmark", "render", "models", "tools")
 _ONE_VIEW = {"demo": True, "limit": 1, "views": 1}
 
 
-class _Release(NamedTuple):
-    folder: Path
-    """Holds its packages as `iebench/<package>`, and its compiled code."""
-
-    def render(self, arguments: Mapping[str, object]) -> None:
-        environment = os.environ | {"PYTHONPATH": str(self.folder), "NUMBA_CACHE_DIR": str(self.folder / "compiled")}
-        with tempfile.TemporaryDirectory(dir=self.folder) as out:
-            given = {**arguments, "workers": 1, "out": out}
-            flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
-            command = [sys.executable, "-m", "iebench.tools", "render", *flags]
-            done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        if done.returncode:
-            raise IebenchError(f"The {self.folder.name} release failed: {last_line(done.stderr)}")
+def _render(release: Path, arguments: Mapping[str, object]) -> None:
+    """The folder `release` holds its packages as `iebench/<package>`, and its compiled code."""
+    environment = os.environ | {"PYTHONPATH": str(release), "NUMBA_CACHE_DIR": str(release / "compiled")}
+    with tempfile.TemporaryDirectory(dir=release) as out:
+        given = {**arguments, "workers": 1, "out": out}
+        flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
+        command = [sys.executable, "-m", "iebench.tools", "render", *flags]
+        done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode:
+        raise IebenchError(f"The {release.name} release failed: {last_line(done.stderr)}")
 
 
 def check_checkout(checkout: Path) -> None:
@@ -36,11 +32,11 @@ def check_checkout(checkout: Path) -> None:
         raise InputError(f"{checkout} is not a checkout of iebench. Make one for `baseline=` with `git worktree add`.")
 
 
-def _linked(checkout: Path, folder: Path) -> _Release:
+def _linked(checkout: Path, folder: Path) -> Path:
     (folder / "iebench").mkdir(parents=True)
     for package in _PACKAGES:
         (folder / "iebench" / package).symlink_to((checkout / package).resolve())
-    return _Release(folder)
+    return folder
 
 
 def beside_baseline(bench: Bench, checkout: Path, arguments: Mapping[str, object], views: int, rounds: int) -> Figures:
@@ -51,7 +47,7 @@ def beside_baseline(bench: Bench, checkout: Path, arguments: Mapping[str, object
     checkouts = {"fast": Path(__file__).parents[2], "baseline": checkout}
     releases = {name: _linked(path, bench.scratch / name) for name, path in checkouts.items()}
     calls = {
-        f"{name} {work}": partial(release.render, given)
+        f"{name} {work}": partial(_render, release, given)
         for name, release in releases.items()
         for work, given in (("start", _ONE_VIEW), ("whole", arguments))
     }
