@@ -8,7 +8,7 @@ from typing import Any, Literal
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.trees.paths import resolve_snapshot
 from iebench.benchmark.progress import Stages, stages_for
-from iebench.tools.arguments import Executor, Limit, LocalPath, Seconds, Whole, Workers, public
+from iebench.tools.arguments import Executor, Limit, LocalPath, Seconds, Whole, Workers, public, split_names
 from iebench.tools.inspection import summarise
 
 ColumnNames = str | Sequence[str] | None
@@ -97,7 +97,8 @@ def import_dataset(
     from iebench.benchmark.sources.tables.factors import ColumnRoles
     from iebench.benchmark.sources.tables.importing import plan_folder
 
-    roles = ColumnRoles(**{role.name: _names(given[role.name]) for role in fields(ColumnRoles)})
+    columns = {role.name: list(filter(None, split_names(given[role.name]))) for role in fields(ColumnRoles)}
+    roles = ColumnRoles(**columns)
     own = _OWN_ARGUMENTS | {"folder": {*_OWN_ARGUMENTS["folder"], *roles.given()}}
     others = set().union(*own.values()) - own[source]
     if stray := [name for name, value in given.items() if value and name in others]:
@@ -116,10 +117,6 @@ def import_dataset(
                 work = plan_images(open_images(source, place, scratch, report), image_format, limit, seed or 0)
         with stages("Importing", "images") as report:
             return summarise(out, build(work[0], work[1], out, execution, report))
-
-
-def _names(given: ColumnNames) -> list[str]:
-    return [name.strip() for name in (given.split(",") if isinstance(given, str) else given or []) if name.strip()]
 
 
 def input_path(source: str, path: Path | None, root: Path | None) -> Path | None:

@@ -30,15 +30,14 @@ def to_csv(comparisons: Sequence[Comparison], metrics: Sequence[str] | None, pub
 
 def _ours(comparison: Comparison, metrics: Sequence[str]) -> Iterator[dict[str, Any]]:
     for experiment in comparison.experiments:
-        comparable = all(run.get("comparable") for run in experiment.runs)
-        shared = {"name": experiment.model, "label_fraction": experiment.label_fraction, "comparable": comparable}
-        shared["source"] = "own"
+        alone = Comparison([experiment], comparison.title)
+        shared = {"name": experiment.model, "label_fraction": experiment.label_fraction, "source": "own"}
+        shared["comparable"] = alone.is_as_published
         for metric in metrics:
             if summary := experiment.summary(metric):
                 low, high = summary.interval or (None, None)
                 spread = {"low": low, "high": high, "deviation": summary.deviation, "seeds": summary.runs}
-                constant = Comparison([experiment], comparison.title).constant(metric)
-                yield {**shared, **spread, "metric": metric, "value": summary.mean, "constant": constant}
+                yield {**shared, **spread, "metric": metric, "value": summary.mean, "constant": alone.constant(metric)}
 
 
 def _theirs(comparison: Comparison, metrics: Sequence[str]) -> Iterator[dict[str, Any]]:
