@@ -181,7 +181,7 @@ def _experiments(runs: Sequence[Results]) -> list[Experiment]:
     rows = [
         Experiment(model, seeds)
         for model, own in _named(_groups(runs, _share_a_model))
-        for seeds in _groups(own, _share_a_row)
+        for seeds in _groups(own, lambda first, second: _label_fraction(first) == _label_fraction(second))
     ]
     return sorted(rows, key=lambda row: -row.label_fraction)
 
@@ -199,10 +199,6 @@ def _groups(results: Sequence[Results], agree: Callable[[Results, Results], bool
 
 def _share_a_table(first: Results, second: Results) -> bool:
     return first.shares_protocol(second) and first.data_key == second.data_key and first.shares_sets(second)
-
-
-def _share_a_row(first: Results, second: Results) -> bool:
-    return _label_fraction(first) == _label_fraction(second) and _share_a_model(first, second)
 
 
 def _share_a_model(first: Results, second: Results) -> bool:

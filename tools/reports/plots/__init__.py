@@ -42,11 +42,7 @@ _DASHES = ["-", "--", ":", "-."]
 
 
 def plots(
-    comparison: Comparison,
-    stem: str,
-    kind: str,
-    factors: Sequence[str] | None = None,
-    metrics: Sequence[str] | None = None,
+    comparison: Comparison, stem: str, kind: str, factors: Sequence[str] | None, metrics: Sequence[str] | None
 ) -> tuple[list[Plot], list[str]]:
     """Draw all plots as `kind`, png or pdf, with names that begin with `stem`.
 
