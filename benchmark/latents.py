@@ -83,9 +83,7 @@ def _columns(name: str) -> slice:
 
 
 ROTATION, COLOUR, TRANSLATION = map(_columns, ["rotation", "colour", "translation"])
-FLOOR_HUE, LIGHT_THETA, LIGHT_PHI, LIGHT_HUE = map(
-    LATENT_NAMES.index, ["floor_hue", "light_theta", "light_phi", "light_hue"]
-)
+FLOOR_HUE, LIGHT_PHI = map(LATENT_NAMES.index, ["floor_hue", "light_phi"])
 PRESETS = {"3diebench-t": _PUBLISHED, "3diebench": _PUBLISHED | dict.fromkeys(group("translation"), (0.0, 0.0))}
 """The range of each of the ten latents, in 3DIEBench-T and in 3DIEBench, which has no translation."""
 ROTATIONS = ("euler", "uniform", "unseen")

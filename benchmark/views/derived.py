@@ -12,11 +12,10 @@ from iebench.benchmark.camera import Camera, intrinsics
 from iebench.benchmark.description import Description
 from iebench.benchmark.errors import InputError, choose
 from iebench.benchmark.latents import FACTORS
+from iebench.benchmark.poses import Array
 from iebench.benchmark.shards.decoding import Size, nearest_pixels
 from iebench.benchmark.shards.geometry import CARD_DEPTH, DEPTH_STEPS, OBJECTS, fitted_intrinsics, stored_fields
 from iebench.benchmark.shards.members import DEPTH, INSTANCES, PixelMap, pixel_map, pixel_maps
-
-Array = NDArray[np.float64]
 
 CAMERA, COORDINATES, FLOW = DERIVED = ("camera", "coordinates", "flow")
 _ROUNDING = 0.51 / DEPTH_STEPS

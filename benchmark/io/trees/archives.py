@@ -77,11 +77,11 @@ def zip_entry(member: zipfile.ZipInfo) -> FileEntry:
     return FileEntry(member.file_size, offset, member.compress_size, member.compress_type, member.CRC)
 
 
-def walk_zip(path: Path, largest: int = MAX_FILE_BYTES) -> Iterator[tuple[str, FileEntry]]:
+def walk_zip(path: Path) -> Iterator[tuple[str, FileEntry]]:
     members = zip_directory(path)
     _check_expansion(path, sum(member.file_size for member in members))
     for member in members:
-        name = _checked_name(path, member.filename, member.file_size, largest)
+        name = _checked_name(path, member.filename, member.file_size, MAX_FILE_BYTES)
         if member.filename.endswith(("/", "\\")):
             continue
         if member.flag_bits & 1 or member.compress_type not in (STORED, DEFLATED):
