@@ -22,6 +22,9 @@ from iebench.benchmark.poses import Array
 Mode = Literal["poses", "augmentations", "saccades"]
 """Where the views of a sample come from: renderings of one object, augmentations of an image, or its patches."""
 
+AUGMENTATION_GROUPS = {"crop": slice(0, 4), "jitter": slice(10, 14), "blur": slice(16, 17)}
+"""The changes that are some of an augmentation's 18 parameters."""
+
 _CODE_SIZE = 32
 
 
@@ -29,8 +32,8 @@ def difference(first: Array, second: Array) -> Array:
     return second - first
 
 
-def _parameters(start: int, stop: int, schema: LatentSchema, augmentations: Array) -> Array:
-    return augmentations[..., start:stop]
+def _parameters(name: str, schema: LatentSchema, augmentations: Array) -> Array:
+    return augmentations[..., AUGMENTATION_GROUPS[name]]
 
 
 def _base_translation(schema: LatentSchema, latents: Array) -> Array:
@@ -145,9 +148,9 @@ CHANGES = {
         Change("colour", 2, group("colour"), linear=True),
         Change("object", 5, MOVED, _moving_object, _place_and_motion, key="rel_object"),
         Change("augmentation", 18, mode="augmentations"),
-        Change("crop", 4, of_view=partial(_parameters, 0, 4), mode="augmentations"),
-        Change("jitter", 4, of_view=partial(_parameters, 10, 14), mode="augmentations"),
-        Change("blur", 1, of_view=partial(_parameters, 16, 17), mode="augmentations", linear=True),
+        Change("crop", 4, of_view=partial(_parameters, "crop"), mode="augmentations"),
+        Change("jitter", 4, of_view=partial(_parameters, "jitter"), mode="augmentations"),
+        Change("blur", 1, of_view=partial(_parameters, "blur"), mode="augmentations", linear=True),
         Change("saccade", 2, mode="saccades", probe="position"),
     ]
 }
@@ -159,8 +162,6 @@ MATRICES: dict[str, Callable[[ArrayLike, ArrayLike], Array]] = {
 """The rigid actions, as a pose matrix (..., 3, 3) or (..., 4, 4) of two sets of latents."""
 SCALE = "scale"
 DEFAULT_ACTIONS: dict[Mode, str] = {"poses": "rotation", "augmentations": "augmentation", "saccades": "saccade"}
-AUGMENTATION_GROUPS = ("crop", "jitter", "blur")
-"""The changes that are some of an augmentation's 18 parameters."""
 
 
 def _of_column(column: Column, from_table: bool) -> Change:

@@ -24,17 +24,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from iebench.benchmark.actions import AUGMENTATION_GROUPS, CHANGES
-from iebench.benchmark.columns import LatentSchema
 from iebench.benchmark.errors import InputError, choose
 from iebench.benchmark.published import STL10_SIDE
 
 __all__ = ["Augmented", "apply_augmentations", "draw_parameters", "sample_augmentations", "standardise"]
 
 PARAMETERS = CHANGES["augmentation"].size
-_CROP, _FLIP, _JITTER, _ORDER, _AMOUNTS, _GREY, _BLUR, _SIGMA, _SOLARISE = (
-    *(slice(0, 4), 4, 5, slice(6, 10), slice(10, 14)),
-    *(14, 15, 16, 17),
-)
+_CROP, _ORDER, _AMOUNTS = AUGMENTATION_GROUPS["crop"], slice(6, 10), AUGMENTATION_GROUPS["jitter"]
+_FLIP, _JITTER, _GREY, _BLUR, _SIGMA, _SOLARISE = 4, 5, 14, 15, 16, 17
 _CROP_ATTEMPTS = 10
 
 Scaling = Literal["standard", "sequence"]
@@ -146,10 +143,7 @@ def scale_by_sequence(standardised: Tensor) -> Tensor:
 
 def changes_between(actions: Tensor) -> dict[str, Tensor]:
     """By name, the differences of all parameters (..., 18) and of each group of them."""
-    columns = {name: CHANGES[name].value(range(PARAMETERS), LatentSchema()) for name in AUGMENTATION_GROUPS}
-    return {"augmentation": actions} | {
-        name: actions[..., int(at[0]) : int(at[-1]) + 1] for name, at in columns.items()
-    }
+    return {"augmentation": actions} | {name: actions[..., columns] for name, columns in AUGMENTATION_GROUPS.items()}
 
 
 def apply_augmentations(images: Tensor, parameters: Tensor, size: int | None = None, blur_kernel: int = 9) -> Tensor:
