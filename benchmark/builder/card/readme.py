@@ -128,13 +128,10 @@ def _describe(member: str, manifest: Manifest) -> str:
 
 
 def _loading(manifest: Manifest) -> str:
-    split, image = (
-        "train" if "train" in manifest.splits else next(iter(manifest.splits)),
-        manifest.description.image_member,
-    )
+    split = "train" if "train" in manifest.splits else next(iter(manifest.splits))
     # Plain "rgb8" and "pil" would drop the fourth channel.
     decoder = "rgba8" if manifest.kind == "saliency" else "rgb8"
-    variables = {image: "image", "cls": "label", "json": "fields"}
+    variables = {manifest.description.image_member: "image", "cls": "label", "json": "fields"}
     members = [member for member in variables if member in manifest.members]
     names, quoted = ", ".join(variables[member] for member in members), ", ".join(f'"{member}"' for member in members)
     stored = "red and blue exchanged, as stored" if manifest.channel_order == "bgr" else decoder[:-1].upper()
