@@ -11,22 +11,16 @@ from iebench.models.config import Config
 
 def build_optimiser(method: nn.Module, config: Config) -> torch.optim.Optimizer:
     trained = [weights for weights in method.parameters() if weights.requires_grad]
-    groups = [
-        {"params": [weights for weights in trained if weights.ndim > 1]},
-        {"params": [weights for weights in trained if weights.ndim <= 1]},
-    ]
-    optimiser: torch.optim.Optimizer
-    decay = config.weight_decay
+    matrices = [weights for weights in trained if weights.ndim > 1]
+    vectors = [weights for weights in trained if weights.ndim <= 1]
     if config.optimiser == "lars":
-        return _lars(groups[0]["params"], groups[1]["params"], config)
+        return _lars(matrices, vectors, config)
+    vector_decay = config.weight_decay if config.decay_vectors else 0.0
+    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": vectors, "weight_decay": vector_decay}]
     if config.optimiser == "sgd":
-        optimiser = torch.optim.SGD(groups, config.lr, momentum=config.sgd_momentum, weight_decay=decay)
-    else:
-        kind = torch.optim.AdamW if config.optimiser == "adamw" else torch.optim.Adam
-        optimiser = kind(groups, config.lr, weight_decay=decay, fused=trained[0].device.type != "mps")
-    if not config.decay_vectors:
-        optimiser.param_groups[1]["weight_decay"] = 0.0
-    return optimiser
+        return torch.optim.SGD(groups, config.lr, momentum=config.sgd_momentum, weight_decay=config.weight_decay)
+    kind = torch.optim.AdamW if config.optimiser == "adamw" else torch.optim.Adam
+    return kind(groups, config.lr, weight_decay=config.weight_decay, fused=trained[0].device.type != "mps")
 
 
 def _lars(matrices: list[nn.Parameter], vectors: list[nn.Parameter], config: Config) -> torch.optim.Optimizer:
