@@ -80,8 +80,8 @@ class Checkpoint(StoredFile):
     """What only resuming needs. It may have been dropped to make the file smaller."""
 
     @classmethod
-    def recognises(cls, fields: dict[str, Any]) -> bool:
-        return isinstance(fields.get("format"), str) and fields["format"] == _FORMAT
+    def recognises(cls, fields: object) -> bool:
+        return isinstance(fields, dict) and isinstance(fields.get("format"), str) and fields["format"] == _FORMAT
 
     @classmethod
     def migrate(cls, fields: dict[str, Any]) -> dict[str, Any]:

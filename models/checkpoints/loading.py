@@ -160,7 +160,7 @@ def _from_file(path: Path, choices: _Choices, frame: str | None, size: int | Non
         refuse_other_kind(path.parent, "a run's folder", "Give a run's checkpoint.pt, or another file of weights.")
         raise InputError(f"There is no checkpoint file at {path}. Give the file itself.")
     content = read_any(path)
-    if isinstance(content, dict) and Checkpoint.recognises(content):
+    if Checkpoint.recognises(content):
         choices.allow(path, "key", "method", "arch")
         return with_key(encoder_of(content, path, choices.method, choices.arch), choices.key)
     choices.allow(path, "key", "stem" if choices.arch is None else "arch")

@@ -30,7 +30,7 @@ def describe_run(folder: Path) -> dict[str, Any]:
 
 def describe_file(path: Path) -> dict[str, Any]:
     content = read_any(path)
-    ours = isinstance(content, dict) and Checkpoint.recognises(content)
+    ours = Checkpoint.recognises(content)
     fields = _ours(Checkpoint.from_fields(content, path)) if ours else _foreign(content, path)
     return {"checkpoint": str(path), "bytes": path.stat().st_size, "sha256": file_digest(path), **fields}
 

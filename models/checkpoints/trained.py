@@ -17,7 +17,7 @@ from iebench.models.checkpoints.dataset_lookup import locate
 from iebench.models.checkpoints.format import CHECKPOINT, Checkpoint
 from iebench.models.checkpoints.method_network import method_encoder
 from iebench.models.checkpoints.reading import read_checkpoint
-from iebench.models.code_digest import CodeDigest, code_digest, is_same_code
+from iebench.models.code_digest import code_digest, is_same_code
 from iebench.models.config import Config, build_method, parse
 from iebench.models.methods import METHODS, Method, find_method
 from iebench.models.networks.backbones import Backbone
@@ -71,18 +71,18 @@ def encoder_of(content: Any, path: Path, given: str | type[Method] | None = None
     if code and changes:  # `arch` keeps its cached features and its results apart from those of the trained code
         provenance = replace(provenance, arch=f"{code.name}@{code.digest.value[:8]}")
     if given is not None:
-        changes += _code_notes(checkpoint, name, code_digest(type(method)))
+        is_same = checkpoint.code is None or is_same_code(code_digest(type(method)), checkpoint.code)
+        changes += _code_notes("It", checkpoint.method, name, is_same)
     encoder = method_encoder(method, preprocessing, replace(provenance, notes=(*provenance.notes, *changes)), config)
     encoder.lineage = checkpoint.lineage
     return encoder.eval()
 
 
-def _code_notes(checkpoint: Checkpoint, name: str, code: CodeDigest | None) -> list[str]:
-    if name.rpartition(":")[2] != checkpoint.method.rpartition(":")[2]:
-        return [f"It was trained as {checkpoint.method}, and is read as {name}, as given."]
-    if checkpoint.code is None or is_same_code(code, checkpoint.code):
-        return []
-    return [f"The code of {name} has changed since it was trained."]
+def _code_notes(subject: str, recorded: str, name: str, is_same: bool) -> list[str]:
+    """How the method or backbone that the user names differs from the `recorded` one."""
+    if name.rpartition(":")[2] != recorded.rpartition(":")[2]:
+        return [f"{subject} was trained as {recorded}, and is read as {name}, as given."]
+    return [] if is_same else [f"The code of {name} has changed since it was trained."]
 
 
 def with_key(encoder: Encoder, key: str | None) -> Encoder:
@@ -153,8 +153,5 @@ def _named_backbone(
             f"The backbone of {path} is made by {recorded}, and a checkpoint never runs code by itself. "
             f"If you trust that file, add `arch={recorded!r}`, with the path to it.{method}"
         )
-    if code.attribute != str(recorded).rpartition(":")[2]:
-        return code, [f"Its backbone was trained as {recorded}, and is read as {code.name}, as given."]
-    if is_same_code(code.digest, checkpoint.backbone_code):
-        return code, []
-    return code, [f"The code of {code.name} has changed since it was trained."]
+    is_same = is_same_code(code.digest, checkpoint.backbone_code)
+    return code, _code_notes("Its backbone", str(recorded), code.name, is_same)

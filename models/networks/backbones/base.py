@@ -13,6 +13,9 @@ class Backbone(nn.Module):
 
     width: int
 
+    def forward(self, images: Tensor) -> Tensor:
+        return self.feature_map(images)[1]
+
     def feature_map(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The last map (B, C, h, w) before pooling, and the representation."""
         raise NotImplementedError

@@ -60,6 +60,3 @@ class StagedResNet(Backbone):
     def feature_map(self, images: Tensor) -> tuple[Tensor, Tensor]:
         last = self.last(self.layer4(self.layer3(self.layer2(self.layer1(self._stem(images))))))
         return last, last.mean(dim=(2, 3))
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.feature_map(images)[1]

@@ -73,7 +73,7 @@ class Recorder:
         if output is not None:
             self._measure(output, batch, labelled)
         now = time.monotonic()
-        self.means.add("images_per_second", self.run.config.batch_size * self.run.method.views, now - self._stepped)
+        self.means.add("images_per_second", self.run.images_per_step, now - self._stepped)
         if (hours := self.device_hours) is not None:
             hours[self._device_name] = hours.get(self._device_name, 0) + self._ranks * (now - self._stepped) / 3600
         self._stepped = now

@@ -152,9 +152,7 @@ def _unwrapped(network: nn.Module) -> dict[str, Tensor]:
 def _own_checkpoint(path: Path) -> Checkpoint | None:
     path = path / CHECKPOINT if path.is_dir() else path
     content = read_any(path) if path.is_file() and path.suffix.lower() != ".py" else None
-    return (
-        Checkpoint.from_fields(content, path) if isinstance(content, dict) and Checkpoint.recognises(content) else None
-    )
+    return Checkpoint.from_fields(content, path) if Checkpoint.recognises(content) else None
 
 
 def _input_of(encoder: Encoder) -> Preprocessing:
