@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from iebench.benchmark.errors import InputError
-from iebench.models.methods import Method
-from iebench.models.methods.base import Batch, Output
+from iebench.models.methods import Batch, Method, Output
 
 logger = logging.getLogger(__name__)
 

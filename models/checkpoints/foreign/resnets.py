@@ -58,9 +58,8 @@ def _named(weights: State) -> tuple[State, int]:
         names[first + 4] = "last"
     spelled = {str(number): name for number, name in names.items()}
     parts = (key.partition(".") for key in weights)
-    return {
-        spelled.get(head, head) + dot + rest: weights[head + dot + rest] for head, dot, rest in parts
-    }, first - conv - 2
+    renamed = {spelled.get(head, head) + dot + rest: weights[head + dot + rest] for head, dot, rest in parts}
+    return renamed, first - conv - 2
 
 
 def _collated(weights: State) -> State:

@@ -5,7 +5,7 @@ import importlib.util
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -76,11 +76,10 @@ def _no_downloads() -> Iterator[None]:
     def wrapped_resnet(*_: object, **__: object) -> dict[str, Any]:
         return {"state_dict": models.resnet50().state_dict(prefix="module.")}
 
-    with ExitStack() as patches:
-        for owner, name, replacement in (
-            (torch.hub, "load", lambda _, network, **__: models.get_model(network)),
-            (_module("features.shapenet").model_zoo, "load_url", wrapped_resnet),
-            (_module("features.efficientnet_pytorch.model"), "load_pretrained_weights", lambda *_, **__: None),
-        ):
-            patches.enter_context(mock.patch.object(owner, name, replacement))
+    shapenet, efficientnet = _module("features.shapenet"), _module("features.efficientnet_pytorch.model")
+    with (
+        mock.patch.object(torch.hub, "load", lambda _, network, **__: models.get_model(network)),
+        mock.patch.object(shapenet.model_zoo, "load_url", wrapped_resnet),
+        mock.patch.object(efficientnet, "load_pretrained_weights", lambda *_, **__: None),
+    ):
         yield

@@ -12,8 +12,7 @@ from torch import Tensor
 
 from iebench.models.checkpoints.dataset_lookup import remember
 from iebench.models.checkpoints.format import CHECKPOINT, SNAPSHOTS, Checkpoint
-from iebench.models.methods import Batch
-from iebench.models.methods.base import Output
+from iebench.models.methods import Batch, Output
 from iebench.models.training.monitoring.collapse import collapse_of, warn_of
 from iebench.models.training.monitoring.loggers import Logs, WandbLog, summarise
 from iebench.models.training.monitoring.online_probe import EpochMeans, OnlineProbe, collapse_measures
@@ -103,9 +102,9 @@ class Recorder:
         if not all(value.isfinite().all() for value in weights.values() if isinstance(value, Tensor)):
             return False
         training = {
-            "moments": self.take_step.optimiser.state_dict()["state"],
+            "moments": _on_cpu(self.take_step.optimiser.state_dict()["state"]),
             "scaler": self.take_step.scaler.state_dict(),
-            "probe": self.probe.state_dict() if self.probe else self._earlier_probe,
+            "probe": _on_cpu(self.probe.state_dict() if self.probe else self._earlier_probe),
             "means": self.means.state_dict(),
             "history": self.logs.history,
             "wandb": self.logs.wandb and self.logs.wandb.id,
@@ -126,7 +125,7 @@ class Recorder:
             images=self.step * run.images_per_step,
             benchmark=run.source.manifest.benchmark,
             device_hours=self.device_hours,
-            training={**training, **_on_cpu({name: training[name] for name in ("moments", "probe")})},
+            training=training,
         )
         if self._snapshot_is_due():  # first, so that a run that is killed in between takes this epoch again
             snapshot = checkpoint.model_copy(update={"training": {}})

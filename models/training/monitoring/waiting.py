@@ -5,18 +5,17 @@ import math
 import time
 from collections.abc import Iterator
 from itertools import islice
-from typing import TypeVar
+from typing import Any
 
 from iebench.models.training.distributed.hardware import Hardware
 from iebench.models.training.setup.run import Run
 
 logger = logging.getLogger(__name__)
 
-_Loaded = TypeVar("_Loaded")
 _SECONDS_WATCHED, _SHARE_TOLERATED = 5.0, 0.25
 
 
-def noting_waits(steps: Iterator[_Loaded], run: Run, hardware: Hardware) -> Iterator[_Loaded]:
+def noting_waits(steps: Iterator[dict[str, Any]], run: Run, hardware: Hardware) -> Iterator[dict[str, Any]]:
     """Passes `steps` on. It warns once if they have taken more than a quarter of the time to arrive."""
     workers = hardware.workers_for(run)
     if run.config.fresh and run.config.epochs > 1:

@@ -70,7 +70,9 @@ def build_networks(
         expected = Encoder(net).known_preprocessing() if getattr(net, "preprocessing", None) else None
     preprocessing = preprocessing_for(description, config)
     if expected:
-        preprocessing = Preprocessing(config.image_size, *_statistics(expected), expected.channel_order)
+        # As plain floats: a checkpoint can hold no others.
+        mean, std = tuple(map(float, expected.mean)), tuple(map(float, expected.std))
+        preprocessing = Preprocessing(config.image_size, mean, std, expected.channel_order)
     return Networks(method, preprocessing, inherited)
 
 
@@ -86,11 +88,6 @@ def announce(inherited: Lineage, preprocessing: Preprocessing, backbone: str) ->
             "If they are, name the function as `init=`, which also keeps their normalisation.",
             backbone,
         )
-
-
-def _statistics(preprocessing: Preprocessing) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """As plain floats: a checkpoint can hold no others."""
-    return tuple(map(float, preprocessing.mean)), tuple(map(float, preprocessing.std))
 
 
 def _follows_the_seed(built: nn.Module, code: BackboneCode, config: Config) -> bool:
