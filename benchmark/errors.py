@@ -15,6 +15,7 @@ from types import FrameType
 
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 """The numbers of an OSError that means that the output's disk is full or read-only."""
+_OUT_OF_MEMORY = ("allocate memory", "out of memory", "bad_alloc", "alloc_failed", "could not create a memory")
 _MOST_FRAMES = 12
 
 
@@ -76,6 +77,11 @@ def require_extra(extra: str, module: str, purpose: str) -> None:
 def one_line(error: BaseException) -> str:
     """A library's error, for the brackets of one of ours."""
     return textwrap.shorten(f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')}", 200)
+
+
+def says_out_of_memory(error: BaseException) -> bool:
+    """PyTorch's allocators and ONNX Runtime's share no type of error, so their words must tell."""
+    return isinstance(error, MemoryError) or any(words in str(error).lower() for words in _OUT_OF_MEMORY)
 
 
 def user_frames(error: BaseException) -> list[str]:

@@ -69,8 +69,8 @@ _TINY_OPTIONS: dict[type[Method], dict[str, Any]] = {
 }
 
 
-def preprocessing_for(description: Description, config: Config) -> Preprocessing:
-    statistics = SCENE_STATISTICS if description.has_latents else IMAGE_SETS[config.image_set].statistics
+def preprocessing_for(has_latents: bool, config: Config) -> Preprocessing:
+    statistics = SCENE_STATISTICS if has_latents else IMAGE_SETS[config.image_set].statistics
     return Preprocessing(config.image_size, *statistics)
 
 

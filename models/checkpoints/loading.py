@@ -12,11 +12,9 @@ from iebench.benchmark.devices import seeded
 from iebench.benchmark.encoders.encoder import Encoder, Provenance
 from iebench.benchmark.encoders.layers import HookedLayers, Layered
 from iebench.benchmark.encoders.lineage import Lineage
-from iebench.benchmark.encoders.preprocessing import Preprocessing
 from iebench.benchmark.errors import IebenchError, InputError, choose
 from iebench.benchmark.io.file_kinds import refuse_other_kind
 from iebench.benchmark.io.files import file_digest
-from iebench.benchmark.published import IMAGE_SETS, SCENE_STATISTICS
 from iebench.models.checkpoints.foreign.hub import ADAPTER
 from iebench.models.checkpoints.foreign.huggingface import CONFIG, hub_encoder
 from iebench.models.checkpoints.foreign.resnets import SMALL_STEMS
@@ -38,6 +36,7 @@ from iebench.models.methods import Method
 from iebench.models.networks.backbones import build_backbone
 from iebench.models.networks.backbones.readout import USUAL_SIDE, Readout
 from iebench.models.networks.backbones.resnet import VARIANTS
+from iebench.models.recipes import preprocessing_for
 from iebench.models.user_code import load_attribute, named_function
 
 _RECORDED = {"backbone", "backbone_channels", "backbone_blocks", "zero_residual", "mode", "saliency", "inhibition"}
@@ -208,10 +207,11 @@ def _untrained_run(path: Path, seed: int) -> Encoder:
     if not isinstance(settings, dict) or not {"backbone", "image_size", "mode"} <= settings.keys():
         raise InputError(f"{path} does not hold the settings of a run. Give a resolved-config.json of `train()`.")
     config = parse(Config, {**settings, "zero_residual": str(settings["backbone"]) not in VARIANTS})
-    statistics = SCENE_STATISTICS if config.mode == "poses" else IMAGE_SETS[config.image_set].statistics
+    data = settings.get("data")
+    has_latents = config.mode == "poses" or (isinstance(data, dict) and data.get("has_latents") is True)
     source = f"random:{config.backbone}"
     provenance = Provenance(source, seed=seed, source=source, settings=config.model_dump(include=_RECORDED))
-    encoder = Encoder(config.build_backbone(), Preprocessing(config.image_size, *statistics), provenance)
+    encoder = Encoder(config.build_backbone(), preprocessing_for(has_latents, config), provenance)
     encoder.lineage = Lineage.untrained()
     if config.mode == "saccades":
         encoder.saccades = config.saccades

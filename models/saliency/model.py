@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from iebench.benchmark.errors import InputError
+from iebench.benchmark.errors import InputError, says_out_of_memory
 from iebench.benchmark.io.files import cache_folder
 from iebench.benchmark.io.remote.download import DownloadError, download
 from iebench.benchmark.progress import Progress, no_progress
@@ -24,8 +24,6 @@ logger = logging.getLogger(__name__)
 # The files carry no licence, so each user downloads their own.
 RELEASE_URL = "https://github.com/matthias-k/DeepGaze/releases/download/v1.0.0"
 _DEFAULTS = SaliencySettings()
-# What PyTorch says on CUDA, MPS and a CPU, and what ONNX Runtime says. They share no type of error.
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate memory", "bad_alloc")
 
 
 class SaliencyModel:
@@ -88,7 +86,7 @@ class SaliencyModel:
             try:
                 return self._run(batch, shape)
             except Exception as error:
-                if not isinstance(error, MemoryError) and not any(t in str(error).lower() for t in _OUT_OF_MEMORY):
+                if not says_out_of_memory(error):
                     raise
                 if len(batch) == 1:
                     image = f"One image of {shape[0]} x {shape[1]}"

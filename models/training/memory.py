@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from iebench.benchmark.cores import usable_memory
 from iebench.benchmark.devices import seeded
-from iebench.benchmark.errors import IebenchError
+from iebench.benchmark.errors import IebenchError, says_out_of_memory
 from iebench.benchmark.progress import silenced
 from iebench.models.methods import Batch, Method
 from iebench.models.training.activation_checkpointing import recomputing
@@ -32,7 +32,6 @@ _SLACK, _OVERHEAD = 1.15, GIB
 """Beyond its tensors, a step needs room for fragmentation, and for the workspaces of convolutions."""
 _MOST_BYTES_A_PIXEL, _MOST_BYTES_A_WEIGHT = 1 << 15, 32
 """Generous: a float32 ResNet-18 keeps about 750 bytes a pixel. Below these, a count is not worth its seconds."""
-_OUT_OF_MEMORY = ("allocate memory", "out of memory", "bad_alloc", "ALLOC_FAILED", "could not create a memory")
 _LOST_WORKER = ("DataLoader worker", "shared memory", "unable to write to file </torch_")
 
 
@@ -181,7 +180,7 @@ def advice(run: Run, hardware: Hardware) -> str:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA's allocator has a type for this."""
-    worded = isinstance(error, RuntimeError | OSError) and any(words in str(error) for words in _OUT_OF_MEMORY)
+    worded = isinstance(error, RuntimeError | OSError) and says_out_of_memory(error)
     return worded or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 

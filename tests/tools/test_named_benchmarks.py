@@ -112,7 +112,7 @@ def test_other_pixels_get_no_mark(empty_cache, monkeypatch, cli):
 
 
 def test_a_later_engine_is_refused_before_it_renders(empty_cache, monkeypatch, tmp_path):
-    monkeypatch.setattr("iebench.render.engines.fast.engine.FastEngine.version", classmethod(lambda *_: "99"))
+    monkeypatch.setattr("iebench.render.engines.fast.engine.VERSION", "99")
     with pytest.raises(IebenchError, match="this is version 99"):
         render_dataset(config="iebench:shapes")
     assert not any(tmp_path.rglob("*.tar"))

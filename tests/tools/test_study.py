@@ -1,14 +1,18 @@
 import csv
 import json
 import shlex
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import yaml
 from private_slurm import private_slurm
+from spying import TINY
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.protocols.results.schema import Results
+from iebench.benchmark.published import SCENE_STATISTICS
+from iebench.models import load_encoder
 from iebench.tools import evaluate_checkpoint, render_dataset, run_study, train
 from iebench.tools.study import SHIPPED
 from iebench.tools.study.selection import select
@@ -231,3 +235,13 @@ def test_a_manifest_needs_its_meshes_and_names_no_file(cli, tmp_path):
     assert (tmp_path / "again/manifest.json").read_bytes() == manifest.read_bytes()
     manifest.write_text(manifest.read_text().replace('"command"', f'"out": "{tmp_path / "elsewhere"}", "command"'))
     assert "has out" in cli("render", "--config", manifest, "--meshes", meshes, expect=2).err
+
+
+def test_an_untrained_control_is_normalised_as_the_run_is(synthetic_dataset, tmp_path):
+    small = {"action": "augmentation", "batch_size": 4, "epochs": 1, "settings": TINY}
+    runs = [{"name": "trained", "method": "vicreg"}, {"name": "untrained", "method": "vicreg", "untrained": True}]
+    study = {"data": synthetic_dataset, "train": small, "eval": {"protocol": "quick", "tasks": "top1"}, "runs": runs}
+    files = run_study(study, out=tmp_path, jobs=0)["results"]
+    trained, untrained = (json.loads(Path(file).read_text())["encoder"]["preprocessing"] for file in files)
+    from_settings = load_encoder(f"random:{tmp_path / 'runs/trained-seed0/resolved-config.json'}").preprocessing
+    assert trained == untrained and trained["mean"] == list(from_settings.mean) == list(SCENE_STATISTICS[0])

@@ -16,6 +16,7 @@ from iebench.benchmark.progress import Stages
 from iebench.benchmark.protocols.results.per_object import OUTCOMES
 from iebench.benchmark.protocols.results.schema import RESULTS, Results
 from iebench.benchmark.protocols.settings import PROTOCOL_VERSION
+from iebench.benchmark.shards import Location
 from iebench.models.checkpoints.dataset_lookup import fingerprint_at
 from iebench.models.checkpoints.format import CHECKPOINT
 from iebench.models.user_code import split_code_name
@@ -90,6 +91,7 @@ class Job:
         scoring: Arguments = {"checkpoint": self.run.encoder, "name": self.run.name, **self._own_arguments}
         if self.run.untrained:
             settings = train(**self.training(**running, dry_run=True))["config"]
+            settings["data"] = {"has_latents": Location(self.run.data).manifest().description.has_latents}
             write_atomically(self.folder / "network.json", json.dumps(settings, indent=1) + "\n")
             scoring["checkpoint"] = f"random:{self.folder / 'network.json'}"
         elif self.run.method:

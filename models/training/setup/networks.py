@@ -68,7 +68,7 @@ def build_networks(
         inherited = replace(inherited, partial=not _follows_the_seed(method.backbone, code, config))
         net = method.backbone.get_submodule("net")
         expected = Encoder(net).known_preprocessing() if getattr(net, "preprocessing", None) else None
-    preprocessing = preprocessing_for(description, config)
+    preprocessing = preprocessing_for(description.has_latents, config)
     if expected:
         # As plain floats: a checkpoint can hold no others.
         mean, std = tuple(map(float, expected.mean)), tuple(map(float, expected.std))

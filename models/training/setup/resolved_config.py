@@ -38,6 +38,8 @@ class _Fields(BaseModel):
 class _Data(_Fields):
     name: str
     fingerprint: str
+    has_latents: bool = False
+    """It decides the normalisation."""
 
 
 class _Init(_Fields):
@@ -69,7 +71,11 @@ def write_config(folder: Path, run: Run, ranks: int) -> None:
     remember(run.source.reader.folder, fingerprint[:_KEY_DIGITS])
     fields: dict[str, Any] = {
         "method": run.name,
-        "data": {"name": run.source.name, "fingerprint": fingerprint},
+        "data": {
+            "name": run.source.name,
+            "fingerprint": fingerprint,
+            "has_latents": run.source.description.has_latents,
+        },
     }
     if run.classes:
         fields["classes"] = list(run.classes)
