@@ -10,7 +10,7 @@ from iebench.render.formats.materials.baking import paint_vertex_colours, unit_c
 from iebench.render.formats.parsing import parsing, without_byte_order_mark
 from iebench.render.formats.polygons import from_polygons
 from iebench.render.formats.surface import Surface, no_faces
-from iebench.render.mesh import Material, MeshError
+from iebench.render.mesh import MeshError
 
 # Many of ModelNet's files have no line break between OFF and the counts.
 _HEADER = re.compile(rb"\s*(?:ST)?(C?)(N?)OFF\s*(\d+)\s+(\d+)[^\r\n]*", re.IGNORECASE)
@@ -39,7 +39,7 @@ def read_off(assets: Assets, path: str) -> Surface:
             vertices += map(int, words[: sizes[-1]])
             if len(words) >= sizes[-1] + 3:
                 face_colours[face] = [float(word) for word in words[sizes[-1] :][:3]]
-        surface, _, polygons = from_polygons(table[:, [0, 1, 2]], vertices, sizes, path, Material())
+        surface, _, polygons = from_polygons(table[:, [0, 1, 2]], vertices, sizes, path)
         if header[2]:
             surface.normals = table[:, [3, 4, 5]][surface.faces]
         paint_vertex_colours(surface, np.repeat(unit_colours(face_colours)[polygons, None], 3, axis=1))

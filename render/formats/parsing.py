@@ -4,8 +4,6 @@ import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from iebench.benchmark.errors import IebenchError
 from iebench.render.mesh import MeshError
 
@@ -14,8 +12,7 @@ from iebench.render.mesh import MeshError
 def parsing(name: str, kind: str) -> Iterator[None]:
     """Turn any exception from parsing a damaged file into a MeshError. Errors of the system pass through."""
     try:
-        with np.errstate(all="ignore"):
-            yield
+        yield
     except (IebenchError, OSError, MemoryError):
         raise
     except Exception as error:

@@ -61,7 +61,7 @@ def read_ply(assets: Assets, path: str) -> Surface:
         vertices, faces = elements["vertex"], elements.get("face") or _from_strips(elements["tristrips"], path)
         indices, sizes = faces["vertex_indices" if "vertex_indices" in faces else "vertex_index"]
         positions = np.column_stack([vertices[axis].values for axis in "xyz"])
-        surface, corners, polygons = from_polygons(positions, indices, sizes, path, Material())
+        surface, corners, polygons = from_polygons(positions, indices, sizes, path)
 
         if (normals := _columns(vertices, "nx ny nz")) is not None:
             surface.normals = normals[surface.faces].astype(np.float64)

@@ -13,7 +13,7 @@ Points = NDArray[np.float64]
 
 
 def from_polygons(
-    positions: ArrayLike, vertices: ArrayLike, sizes: ArrayLike, name: str, material: Material
+    positions: ArrayLike, vertices: ArrayLike, sizes: ArrayLike, name: str
 ) -> tuple[Surface, NDArray[np.integer], NDArray[np.integer]]:
     """Triangulate polygons into a flat-shaded surface, by the same rules as for OBJ.
 
@@ -29,7 +29,7 @@ def from_polygons(
     check_finite(points, name)
     polygons, corners = np.flatnonzero(counts >= 3), np.flatnonzero(np.repeat(counts >= 3, counts))
     triangles, owners = triangulate(points, indices[corners], np.cumsum(counts[polygons]), name)
-    return Surface.plain(points, indices[corners[triangles]], material), corners[triangles], polygons[owners]
+    return Surface.plain(points, indices[corners[triangles]], Material()), corners[triangles], polygons[owners]
 
 
 def triangulate(

@@ -12,7 +12,7 @@ from iebench.render.formats.assets import Assets
 from iebench.render.formats.parsing import as_utf8, parsing
 from iebench.render.formats.polygons import from_polygons
 from iebench.render.formats.surface import Surface, no_faces
-from iebench.render.mesh import Material, MeshError
+from iebench.render.mesh import MeshError
 
 _HEADER_BYTES = 84
 _TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
@@ -24,7 +24,7 @@ def read_stl(assets: Assets, path: str) -> Surface:
     # Binary files may start with "solid" too. But their count has a zero byte, and no text does except UTF-16.
     is_binary = 0 in content[_HEADER_BYTES - 4 : _HEADER_BYTES] and not content.startswith(_UTF16)
     positions = _read_binary(content, path) if is_binary else _read_text(content, path)
-    return from_polygons(positions, np.arange(len(positions)), np.full(len(positions) // 3, 3), path, Material())[0]
+    return from_polygons(positions, np.arange(len(positions)), np.full(len(positions) // 3, 3), path)[0]
 
 
 def _read_binary(content: bytes, path: str) -> NDArray[np.floating]:

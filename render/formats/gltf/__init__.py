@@ -25,7 +25,7 @@ _IMMATERIAL = (
 _UNDERSTOOD = {DRACO, *MESHOPT, "KHR_mesh_quantization", INSTANCING, VISIBILITY, *MATERIAL_EXTENSIONS, *_IMMATERIAL}
 
 
-def read_gltf(assets: Assets, path: str, shapenet_rules: bool = False) -> Surface:
+def read_gltf(assets: Assets, path: str, shapenet_rules: bool) -> Surface:
     """With `shapenet_rules` every face is two-sided, as in the OBJ that the file was made from."""
     with parsing(path, "glTF 2"):
         document = Document(assets, path, culls=not shapenet_rules)

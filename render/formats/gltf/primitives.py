@@ -9,7 +9,6 @@ from iebench.render.formats.gltf.document import Document, Entry
 from iebench.render.formats.gltf.scene_graph import SceneGraph
 from iebench.render.formats.normals import unit
 from iebench.render.formats.polygons import from_polygons
-from iebench.render.mesh import Material
 
 _TRIANGLES, _STRIP, _FAN = 4, 5, 6
 
@@ -72,7 +71,7 @@ def place(document: Document, scene: SceneGraph, index: int, primitive: Entry, u
     # A one-sided face that is reversed does not repeat the other.
     is_reversed = document.is_one_sided(primitive.get("material")) & ((faces < np.roll(faces, 1, 1)).sum(1) == 2)
     groups = np.flatnonzero(is_reversed), np.flatnonzero(~is_reversed)
-    kept = [at[from_polygons(positions, faces[at], [3] * len(at), document.path, Material())[2]] for at in groups]
+    kept = [at[from_polygons(positions, faces[at], [3] * len(at), document.path)[2]] for at in groups]
     faces = faces[np.sort(np.concatenate(kept))]
     if "skin" in node and "JOINTS_0" in present:  # the node's own transform is then ignored
         matrices = _skinning(document, primitive, used, scene.joints(node["skin"]))[None]
