@@ -170,15 +170,16 @@ def filter_weight(offset: Array) -> Array:
 
 
 @cache
-def _summed_filter() -> tuple[Array, Array]:
-    offsets = np.linspace(-FILTER_RADIUS, FILTER_RADIUS, 97)
+def summed_filter(points: int) -> tuple[Array, Array]:
+    """Evenly spaced offsets across the pixel filter, and the share of its weight up to each."""
+    offsets = np.linspace(-FILTER_RADIUS, FILTER_RADIUS, points)
     summed = np.cumsum([0, *filter_weight((offsets[1:] + offsets[:-1]) / 2)])
     return offsets, summed / summed[-1]
 
 
 def share_beyond_edge(inset: Array) -> Array:
     """The share of a filtered pixel that lies beyond a straight edge, when its centre is `inset` pixels beyond it."""
-    return np.interp(inset, *_summed_filter())
+    return np.interp(inset, *summed_filter(97))
 
 
 @cache

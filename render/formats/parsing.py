@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from iebench.benchmark.errors import IebenchError
 from iebench.render.mesh import MeshError
 
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
 
 @contextmanager
 def parsing(name: str, kind: str) -> Iterator[None]:
@@ -22,7 +24,7 @@ def parsing(name: str, kind: str) -> Iterator[None]:
 
 def without_byte_order_mark(content: bytes) -> bytes:
     """Strip the mark, and convert UTF-16 to UTF-8. Other encodings stay, since only names can be non-ASCII."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if content.startswith(UTF16_MARKS):
         return content.decode("utf-16", "replace").encode()
     return content.removeprefix(codecs.BOM_UTF8)
 

@@ -1,6 +1,5 @@
 """STL, binary or text."""
 
-import codecs
 import io
 
 import numpy as np
@@ -9,20 +8,19 @@ from trimesh.exchange.stl import load_stl
 
 from iebench.render.formats import limits
 from iebench.render.formats.assets import Assets
-from iebench.render.formats.parsing import as_utf8, parsing
+from iebench.render.formats.parsing import UTF16_MARKS, as_utf8, parsing
 from iebench.render.formats.polygons import from_polygons
 from iebench.render.formats.surface import Surface, no_faces
 from iebench.render.mesh import MeshError
 
 _HEADER_BYTES = 84
 _TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
-_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def read_stl(assets: Assets, path: str) -> Surface:
     content = assets.read(path)
     # Binary files may start with "solid" too. But their count has a zero byte, and no text does except UTF-16.
-    is_binary = 0 in content[_HEADER_BYTES - 4 : _HEADER_BYTES] and not content.startswith(_UTF16)
+    is_binary = 0 in content[_HEADER_BYTES - 4 : _HEADER_BYTES] and not content.startswith(UTF16_MARKS)
     positions = _read_binary(content, path) if is_binary else _read_text(content, path)
     return from_polygons(positions, np.arange(len(positions)), np.full(len(positions) // 3, 3), path)[0]
 

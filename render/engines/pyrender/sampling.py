@@ -36,9 +36,8 @@ def plan_passes(count: int) -> list[Pass]:
     def circle(radius: Array, turn: Array) -> Array:
         return radius[:, None] * np.stack([np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)], axis=1)
 
-    edges = np.linspace(-scene.FILTER_RADIUS, scene.FILTER_RADIUS, 513)
-    cumulative = np.cumsum([0, *scene.filter_weight((edges[1:] + edges[:-1]) / 2)])
-    offsets = np.interp(np.stack(lattice(), axis=1), cumulative / cumulative[-1], edges)
+    edges, cumulative = scene.summed_filter(513)
+    offsets = np.interp(np.stack(lattice(), axis=1), cumulative, edges)
     area, turn = lattice()
     sun = np.column_stack([circle(np.sqrt(area) * math.tan(scene.SUN_ANGLE / 2), turn), np.ones(count)])
     area, turn = lattice()

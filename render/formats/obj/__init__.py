@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iebench.render.formats.assets import Assets, UnavailableFileError
-from iebench.render.formats.materials.baking import finest_detail, paint_vertex_colours
+from iebench.render.formats.materials.baking import finest_detail, paint_vertex_colours, unit_colours
 from iebench.render.formats.materials.emission import DARK, SIDE, EmissionMap, with_emission_maps
 from iebench.render.formats.materials.textures import TextureLoader
 from iebench.render.formats.materials.wrapping import CLAMP, REPEAT, MappedTexture, clamp, with_own_images
@@ -56,8 +56,7 @@ def read_obj(assets: Assets, path: str, shapenet_rules: bool) -> Surface:
     file_uvs, file_materials = surface.uvs.copy(), surface.face_materials.copy()
     _place_textures(surface, definitions)
     if records.colours is not None:
-        in_bytes = (records.colours > 1.5).any()
-        paint_vertex_colours(surface, records.colours[surface.faces] / (255 if in_bytes else 1))
+        paint_vertex_colours(surface, unit_colours(records.colours)[surface.faces])
     if not shapenet_rules:
         clamped = [index for index, each in enumerate(definitions) if each and _placement(each).clamps]
         for index in clamped:
