@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from iebench.benchmark.camera import NEAR, TAN_HALF_FIELD_OF_VIEW
+from iebench.benchmark.poses import Array
 from iebench.render import scene
 from iebench.render.dither import dither_pattern
-
-Array = NDArray[np.float64]
 
 NORMAL = np.array([0.0, 0.0, -1.0])
 """In the camera's frame: the card is parallel to the image."""

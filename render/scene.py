@@ -17,8 +17,7 @@ from iebench.benchmark import poses
 from iebench.benchmark.camera import TAN_HALF_FIELD_OF_VIEW, Camera
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.latents import FACTORS, LATENT_NAMES
-
-Array = NDArray[np.float64]
+from iebench.benchmark.poses import Array
 
 DEFAULT_CAMERA = Camera()
 

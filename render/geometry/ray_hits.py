@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from iebench.benchmark.poses import Array
 from iebench.render.engines.fast.simd.vectors import cross, dot, plus_scaled, row3, scaled
 from iebench.render.jit import kernel_part
 from iebench.render.mesh import Mesh
 
-Array = NDArray[np.float64]
 Vector = tuple[float, float, float]
 
 

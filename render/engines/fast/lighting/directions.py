@@ -5,14 +5,12 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from iebench.benchmark.poses import Array
 from iebench.render import scene
 from iebench.render.engines.fast.simd.load_store import FloatArray, IntArray
 from iebench.render.engines.fast.simd.vectors import dot, row3
 from iebench.render.jit import kernel_part
-
-Array = NDArray[np.float64]
 
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
