@@ -1,7 +1,7 @@
 """What `outputs=` can name, and the members and fields that it adds to a sample."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,6 @@ from iebench.render.scene import View
 
 OUTPUTS = (MASK.name, DEPTH.name, NORMALS.name, POSE)
 _ALL_OUTPUTS = (*OUTPUTS, INSTANCES.name)
-
-
-class SampleParts(NamedTuple):
-    """The members and the JSON fields that the outputs add to one sample."""
-
-    members: dict[str, bytes]
-    fields: dict[str, Any]
 
 
 def choose_outputs(asked: str | Sequence[str], masks: bool = False) -> tuple[bool, tuple[str, ...]]:
@@ -49,28 +42,32 @@ class GeometryOutputs:
 
     def of(
         self, view: View, card: Card | None, object_views: Sequence[View] = (), names: Sequence[Mapping[str, Any]] = ()
-    ) -> SampleParts:
-        """`object_views` have each mesh's own pose. `names` begin the entries of `objects`."""
-        added = SampleParts({}, {OCCLUSION_SIDE: view.occlusion_side} if self._has_cards else {})
+    ) -> tuple[dict[str, bytes], dict[str, Any]]:
+        """The members and the JSON fields that the outputs add to one sample.
+
+        `object_views` have each mesh's own pose. `names` begin the entries of `objects`.
+        """
+        members: dict[str, bytes] = {}
+        fields: dict[str, Any] = {OCCLUSION_SIDE: view.occlusion_side} if self._has_cards else {}
         if self._renderer is None:
-            return added
+            return members, fields
         buffer = self._renderer.render(object_views or [view], card)
         if DEPTH.name in self._wanted:
-            added.members.update(DEPTH.store(buffer.depth))
+            members.update(DEPTH.store(buffer.depth))
             if self._has_cards:
-                added.fields[CARD_DEPTH] = card.depth if card else 0.0
+                fields[CARD_DEPTH] = card.depth if card else 0.0
         if NORMALS.name in self._wanted:
-            added.members.update(NORMALS.store(buffer.normals))
+            members.update(NORMALS.store(buffer.normals))
         if POSE in self._wanted:
-            added.fields.update(pose_fields(view, buffer))
+            fields.update(pose_fields(view, buffer))
         if INSTANCES.name in self._wanted:
-            added.members.update(INSTANCES.store(buffer.instances))
+            members.update(INSTANCES.store(buffer.instances))
             described = enumerate(zip(names, object_views, buffer.silhouettes, strict=True), start=1)
-            added.fields[OBJECTS] = [
+            fields[OBJECTS] = [
                 {**name, "scale": own.scale, **_pose_of(own, buffer.instances == number, silhouette)}
                 for number, (name, own, silhouette) in described
             ]
-        return added
+        return members, fields
 
 
 def pose_fields(view: View, buffer: GBuffer) -> dict[str, Any]:

@@ -39,11 +39,6 @@ def by_size(
         yield 1 << int(power), np.flatnonzero(powers == power)
 
 
-def batches(count: int, points: int) -> Iterator[slice]:
-    step = max(_BATCH // points, 1)
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
-
-
 def bake(surface: Surface, shade: Shader, detail: float, largest_tile: int, textures: TextureLoader) -> None:
     """Bake `shade` into textures for a surface of one material.
 
@@ -59,7 +54,9 @@ def bake(surface: Surface, shade: Shader, detail: float, largest_tile: int, text
         down, right = (np.indices((tile, tile)).reshape(2, -1) - margin) / span
         weights = np.column_stack([1 - right - down, right, down])
         tiles = np.full((rows * columns, tile * tile, 4), 255, np.uint8)
-        for batch in batches(len(faces), len(weights)):
+        step = max(_BATCH // len(weights), 1)
+        for start in range(0, len(faces), step):
+            batch = slice(start, min(start + step, len(faces)))
             tiles[batch] = np.rint(255 * np.nan_to_num(shade(faces[batch], weights)).clip(0, 1))
         tiles[len(faces) :] = tiles[len(faces) - 1]
         atlas, surface.uvs[faces] = _atlas(tiles.reshape(rows, columns, tile, tile, 4), len(faces), margin)

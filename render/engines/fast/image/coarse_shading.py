@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from iebench.render.engines.fast.bake.materials import gloss_of
 from iebench.render.engines.fast.lighting import points as fields
 from iebench.render.engines.fast.raster.fragments import (
     BULGE,
@@ -126,7 +127,7 @@ def _describe(fragments: Fragments, eye: Triple, material_table: FloatArray, clu
     store3(points, block, fields.NORMAL, normalised(gather3(clusters.sums, records + 4)))
     store3(points, block, fields.TO_VIEWER, normalised(minus(eye, position)))
     store(points, (block, fields.BULGE), gather(table[BULGE], leaders))
-    fields.store_material(points, block, material_table, gather(fragments.materials, leaders))
+    store3(points, block, fields.ROUGHNESS, gloss_of(material_table, gather(fragments.materials, leaders)))
 
 
 @kernel_part

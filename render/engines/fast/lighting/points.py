@@ -5,10 +5,9 @@ Vectors and colours take three fields. All shading is in the object's frame, so 
 
 from typing import NamedTuple
 
-from iebench.render.engines.fast.bake.materials import gloss_of
 from iebench.render.engines.fast.simd.lanes import LANES, Floats, Ints
 from iebench.render.engines.fast.simd.load_store import FloatArray, aligned, blocks_for, gather_from
-from iebench.render.engines.fast.simd.vectors import Triple, plus_scaled, scaled, store3
+from iebench.render.engines.fast.simd.vectors import Triple, plus_scaled, scaled
 from iebench.render.jit import kernel_part
 
 POSITION = 0
@@ -57,11 +56,6 @@ class PointLighting(NamedTuple):
 
 def new_points(count: int) -> FloatArray:
     return aligned((blocks_for(count), BULGE + 1, LANES))
-
-
-@kernel_part
-def store_material(points: FloatArray, block: int, table: FloatArray, material: Ints) -> None:
-    store3(points, block, ROUGHNESS, gloss_of(table, material))
 
 
 @kernel_part
