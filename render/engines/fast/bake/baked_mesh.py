@@ -65,7 +65,7 @@ class StillPart(NamedTuple):
     depth_maps: MovingDepthMaps
 
 
-def bake(mesh: Mesh, quality: Quality, queue: Queue, still: StillPart | None = None) -> BakedMesh:
+def bake(mesh: Mesh, quality: Quality, queue: Queue, still: StillPart | None) -> BakedMesh:
     """`still` is from an earlier bake with the same `mesh.still`. It saves time, and changes no result."""
     geometry = arrays_of(mesh)
     materials, opacity = materials_of(mesh, geometry, still.materials if still else None)

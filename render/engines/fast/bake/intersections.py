@@ -52,6 +52,9 @@ _COINCIDENT = 1e-4
 _STEEP = 0.5
 """The cosine that one open direction must exceed for a side to count as open. Grazing directions leak light."""
 
+_Lines = tuple[IntArray, FloatArray, IntArray]
+"""For each line along one axis: the number of its hits, their depths and their faces."""
+
 
 class Intersections(NamedTuple):
     """All hits, line by line, each line in the direction of its axis.
@@ -118,14 +121,14 @@ def _intersect(
     inverses: FloatArray,
     across: int,
     queue: rasteriser.Queue,
-    lines: tuple[IntArray, FloatArray, IntArray],
+    lines: _Lines,
     found: Intersections,
 ) -> int:
-    count, (counts, depths, faces) = 0, lines
+    count = 0
     grid = (across + LANES - 1) // LANES, across, 0.0, 0.0
     for axis in range(len(projections)):
         _rasterise(triangles, projections[axis], grid, queue, (*lines, axis))
-        count = _collect(counts, depths, faces, across, inverses[axis], axis, found, count)
+        count = _collect(lines, across, inverses[axis], axis, found, count)
     return count
 
 
@@ -144,17 +147,9 @@ def _insert(depths: FloatArray, faces: IntArray, count: int, depth: float, face:
 
 
 @kernel_part
-def _collect(
-    counts: IntArray,
-    depths: FloatArray,
-    faces: IntArray,
-    across: int,
-    to_object: NDArray[np.float32],
-    axis: int,
-    found: Intersections,
-    count: int,
-) -> int:
+def _collect(lines: _Lines, across: int, to_object: FloatArray, axis: int, found: Intersections, count: int) -> int:
     """Move one axis's lines to `found`, leaving `counts` zero."""
+    counts, depths, faces = lines
     line = 0
     for band in range(len(counts) // (across * LANES)):
         for column in range(across):

@@ -58,9 +58,7 @@ class MaterialTable(NamedTuple):
     """(face, 9): u and v as affine functions of position, then UV length per unit length. Empty without textures."""
 
 
-def materials_of(
-    mesh: Mesh, geometry: MeshArrays, known: MaterialTable | None = None
-) -> tuple[MaterialTable, FloatArray]:
+def materials_of(mesh: Mesh, geometry: MeshArrays, known: MaterialTable | None) -> tuple[MaterialTable, FloatArray]:
     """The table, and each face's mean opacity. That is below 1 for any face with an opacity texture.
 
     `known` is the table of the same mesh in another pose. Its textures are used again.

@@ -37,7 +37,7 @@ def light_from_surroundings(
         view_schlick = brdf.schlick(maximum(nv, 0.0))
         place = normal, facing, to_viewer, view_schlick, surface[0]
 
-        sun, towards_sun = _sun(axes, visibility[block], daylight, place)
+        sun, towards_sun = _sun(visibility[block], daylight, place)
         sky, floor, blocked, openness = _sky_and_floor(
             axes, visibility[block], daylight.sky_share, below, load3(points, block, fields.POSITION), place
         )
@@ -59,7 +59,7 @@ def light_from_surroundings(
 
 
 @kernel_part
-def _sun(axes: FloatArray, open_lanes: NDArray[np.uint8], daylight: Daylight, place: tuple) -> tuple[Floats, Triple]:
+def _sun(open_lanes: NDArray[np.uint8], daylight: Daylight, place: tuple) -> tuple[Floats, Triple]:
     normal, facing, to_viewer, view_schlick, roughness = place
     light = floats(0.0)
     towards = light, light, light

@@ -96,9 +96,9 @@ def _define_comparison(name: str, symbol: str) -> None:
     _define_operator(getattr(operator, name), lambda builder, a, b: _compare(builder, symbol, a, b), MASK)
 
 
-def _define_unary(function: Any, kind: LanesType, emit: Callable[..., Any]) -> None:
-    extending.type_callable(function)(lambda context: lambda value: kind if value == kind else None)
-    extending.lower_builtin(function, kind)(lambda context, builder, signature, values: emit(builder, values[0]))
+def _define_unary(function: Any, emit: Callable[..., Any]) -> None:
+    extending.type_callable(function)(lambda context: lambda value: FLOATS if value == FLOATS else None)
+    extending.lower_builtin(function, FLOATS)(lambda context, builder, signature, values: emit(builder, values[0]))
 
 
 _define_arithmetic("add", "fadd", "add")
@@ -111,9 +111,8 @@ _define_arithmetic("lshift", "", "shl")
 _define_arithmetic("rshift", "", "lshr")
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
     _define_comparison(_name, _symbol)
-_define_unary(operator.neg, FLOATS, lambda builder, x: builder.fneg(x))
-_define_unary(operator.invert, MASK, lambda builder, x: builder.xor(x, MASK.llvm([1] * LANES)))
-_define_unary(abs, FLOATS, lambda builder, x: call_llvm(builder, "fabs.v8f32", x.type, x))
+_define_unary(operator.neg, lambda builder, x: builder.fneg(x))
+_define_unary(abs, lambda builder, x: call_llvm(builder, "fabs.v8f32", x.type, x))
 
 
 def _emit(signature: Any, emit: Callable[..., Any]) -> Any:
