@@ -47,9 +47,8 @@ def plan_render(
     """
     sampler, views = _with_backgrounds(sampler, views, backgrounds)
     names = sampler.names if isinstance(views, int) else next(iter(views.values())).names
-    View.from_factors(
-        {name: FACTORS[name].default for name in names if name not in MOVED}
-    )  # refuses one that is not drawn
+    defaults = {name: FACTORS[name].default for name in names if name not in MOVED}
+    View.from_factors(defaults)  # refuses one that is not drawn
     listed, bytes_per_view = source.objects(), settings.bytes_per_view()
     if split is None and not listed[0].split:
         split = SplitRule()

@@ -26,10 +26,10 @@ def shading_normals(given: Vectors, positions: Vectors, faces: NDArray[np.intege
     if not given.any():
         return np.broadcast_to(_flat(positions, faces).astype(np.float32)[:, None], given.shape)
     normals = unit(given)
-    if len(repaired := np.flatnonzero((missing := np.einsum("tci,tci->tc", normals, normals) < 0.5).any(axis=1))):
-        normals[repaired] = np.where(
-            missing[repaired, :, None], _flat(positions, faces[repaired])[:, None], normals[repaired]
-        )
+    missing = np.einsum("tci,tci->tc", normals, normals) < 0.5
+    if len(repaired := np.flatnonzero(missing.any(axis=1))):
+        flat = _flat(positions, faces[repaired])
+        normals[repaired] = np.where(missing[repaired, :, None], flat[:, None], normals[repaired])
     return normals
 
 

@@ -131,10 +131,8 @@ class RenderableObjects:
             for number in present[spread(len(present), _REDRAWN_OBJECTS)].tolist():
                 obj, row = self.plan.objects[number], int(data.index.object_first[number])
                 given = GivenViews(np.zeros(1, np.int64), np.array(data.index.latents[row : row + 1]), names)
-                (sample,), member = (
-                    producer.samples_of(obj, self.arrangement(number), given),
-                    data.description.image_member,
-                )
+                (sample,) = producer.samples_of(obj, self.arrangement(number), given)
+                member = data.description.image_member
                 drawn = np.asarray(open_stored(sample.members[member]), np.float64)
                 if np.square(drawn - np.asarray(open_stored(data.reader.read(row, member)))).mean() > tolerated**2:
                     raise InputError(_other_meshes(self.name, f"its {obj.name} gives another picture"))

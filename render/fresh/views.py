@@ -56,9 +56,8 @@ class RenderedViews(FreshViews):
             logger.info(message, objects.name, plan.spec["engine_version"], version)
 
         bounds, stored = producer.sampler.bounds(), [settings.image_format, *(member.suffix for member in maps)]
-        varied = [name for name, (low, high) in bounds.items() if low < high] + list(
-            producer.sampler.names[len(bounds) :]
-        )
+        varied = [name for name, (low, high) in bounds.items() if low < high]
+        varied += producer.sampler.names[len(bounds) :]
         if INSTANCES in maps or (DEPTH in maps and "occlusion" in bounds):
             stored.append("json")  # which has the objects' fields and the card's depth
         spec = {**plan.stored_spec(), **vars(settings), "engine_version": version}

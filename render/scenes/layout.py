@@ -161,9 +161,8 @@ class MovingSampler(LatentSampler):
 
     def sample_views(self, synset: str, model: str, numbers: Sequence[int]) -> Array:
         is_camera = [name in group("camera") for name in self.bounds()]
-        latents = np.where(
-            is_camera, *(super(MovingSampler, self).sample_views(synset, model, each) for each in (numbers, [0]))
-        )
+        first = super().sample_views(synset, model, [0])
+        latents = np.where(is_camera, super().sample_views(synset, model, numbers), first)
         free = dict.fromkeys(group("rotation"), (-1.0, 1.0))
         motion = LatentSampler(
             self.preset, seed_for("motion", self.seed), free, trajectory=self.trajectory, speed=self.speed

@@ -80,14 +80,8 @@ def bake_depth_maps(
     projections[:, 2, 3] = DEEPEST / 2
     texels = aligned((len(frames), 2, bands, width, LANES), np.uint16, np.empty)
     whole = np.tile(np.array([0, bands, 0, width], np.int32), (len(frames), 1))
-    _draw(
-        triangles,
-        projections,
-        _passes(triangles),
-        (texels, texels[:0], whole),
-        aligned(texels.shape[2:], np.int32),
-        queue,
-    )
+    target = aligned(texels.shape[2:], np.int32)
+    _draw(triangles, projections, _passes(triangles), (texels, texels[:0], whole), target, queue)
     axes = frames[:, 2].astype(np.float32)
     return DepthMaps(texels, projections, axes, texel_width, _LIFT * texel_width, z_scale * texel_width**2)
 

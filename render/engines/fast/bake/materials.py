@@ -67,9 +67,8 @@ def materials_of(mesh: Mesh, geometry: MeshArrays, known: MaterialTable | None) 
         table, textures = known.table, known.textures
     else:
         table, textures = _table_and_textures(mesh, geometry)
-    materials = MaterialTable(
-        table, textures, np.zeros((len(mesh.faces) if len(textures.levels) else 0, 9), np.float32)
-    )
+    uv_maps = np.zeros((len(mesh.faces) if len(textures.levels) else 0, 9), np.float32)
+    materials = MaterialTable(table, textures, uv_maps)
     opacity = table[geometry.face_materials, _OPACITY]
     if len(textures.levels):
         _map_faces(geometry, for_kernels(mesh.uvs, np.float32), materials, opacity)

@@ -69,10 +69,8 @@ def floor_towards(light: FloorLight, axes: FloatArray, axis: int, position: Trip
     """The radiance that points see at the lower end of an axis."""
     if not len(light.grid):
         return scaled(row3(light.by_axis, axis), floats(1.0))
-    last, (x, y, _) = (
-        len(light.grid) - 1,
-        plus_scaled(position, row3(axes, axis), (light.height - position[2]) / axes[axis, 2]),
-    )
+    last = len(light.grid) - 1
+    x, y, _ = plus_scaled(position, row3(axes, axis), (light.height - position[2]) / axes[axis, 2])
     column, row = x * (0.5 * last / light.half_width) + last / 2, y * (0.5 * last / light.half_width) + last / 2
     return gather3(light.grid, 4 * (nearest(clamp(row, 0.0, last)) * (last + 1) + nearest(clamp(column, 0.0, last))))
 
@@ -127,10 +125,8 @@ def floor_seen_by_object(
 ) -> None:
     """Fill `light.grid`. Without one, find for each coarse axis where rays from eight `probes` of the object land."""
     grid, means, number = light.grid, light.by_axis, lane_numbers()
-    start, spacing = (
-        transformed(view.pose, scaled(load3(probes, 0, 0), view.scale)),
-        2 * light.half_width / (len(grid) - 1),
-    )
+    start = transformed(view.pose, scaled(load3(probes, 0, 0), view.scale))
+    spacing = 2 * light.half_width / (len(grid) - 1)
     corners = floats(number & 1) - 0.5, floats(number >> 1 & 1) - 0.5, floats(number >> 2) - 0.5
     jitter = scaled(corners, 0.55 * math.sqrt(2 * math.pi / len(means)))  # spreads a direction over its cell
     # One loop for both, since each call of `_radiance` is compiled anew.

@@ -177,11 +177,8 @@ def light_patches(
 ) -> None:
     """Start the solution in `state`. Patches are seen from all sides, so only their irradiance matters."""
     for block in range(len(records)):
-        position, facing, open_lanes = (
-            load3(records, block, fields.POSITION),
-            load3(records, block, fields.FACING),
-            visibility[block],
-        )
+        position, facing = load3(records, block, fields.POSITION), load3(records, block, fields.FACING)
+        open_lanes = visibility[block]
         sun = sky = blocked = floats(0.0)
         floor = sun, sun, sun
         for i in range(len(daylight.sun_axes)):
