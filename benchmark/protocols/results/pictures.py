@@ -1,6 +1,6 @@
 """The pictures that tasks leave beside the results: rows of framed views."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,22 @@ def sheet(rows: Sequence[Sequence[Tile]], given: int = 1, headings: Sequence[str
             tile = ImageOps.fit(Image.fromarray(pixels[..., :3]), (_TILE, _TILE))
             page.paste(ImageOps.expand(tile, _FRAME, colour), (left, top + line * _STEP))
     return encode_image(np.asarray(page), "png")
+
+
+class Predictions:
+    """A sheet of a dense task's answers in the first view of some objects. Each object's views begin at `starts`."""
+
+    def __init__(self, image: Callable[[int], NDArray[np.uint8]], starts: NDArray[np.int64]) -> None:
+        self._image, self._pictured = image, starts[:PICTURED]
+        self._rows: list[list[Tile]] = []
+
+    def add(self, position: int, maps: Iterable[NDArray[np.uint8]]) -> None:
+        """The true, the predicted and the control's map, in colour. They are read only if the view is pictured."""
+        if position in self._pictured or not self._rows:
+            self._rows.append([(pixels, GIVEN) for pixels in (self._image(position), *maps)])
+
+    def png(self) -> bytes:
+        return sheet(self._rows, headings=["input", "true", "predicted", "control"])
 
 
 def query_and_neighbours(picture: Image.Image, count: int) -> tuple[Image.Image, Image.Image]:

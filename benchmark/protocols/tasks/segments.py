@@ -43,7 +43,7 @@ def segmentation(evaluation: Evaluation) -> Outcome:
     probe.fit(len(counts))
     control = gaussian_filter(counts, _CONTROL_BLUR * side, axes=(1, 2)).argmax(axis=0)
 
-    areas, sheet = [], _Sheet(test.views)
+    areas, sheet = [], pictures.Predictions(test.views.image, test.views.starts)
     for position, features in _maps(scored):
         truth, predicted = classes_of(test.views, position, side, names), _resized_best(probe(features), side)
         tables = (
@@ -51,7 +51,7 @@ def segmentation(evaluation: Evaluation) -> Outcome:
             for each in (predicted, control)
         )
         areas.append(list(map(segments.class_areas, tables)))
-        sheet.add(position, truth, predicted, control)
+        sheet.add(position, map(instance_colours, [truth, predicted, control]))
     score, constant = (segments.mean_iou(each, test.owners) for each in np.swapaxes(areas, 0, 1))
     details = {"maps": scored.shapes, "train_images": len(train), "test_images": len(test)}
     return Outcome(
@@ -63,7 +63,8 @@ def discovery(evaluation: Evaluation) -> Outcome:
     """Every image gets as many segments as the fullest scene needs, so its own number of objects is not given away."""
     (train, test), side = evaluation.crops, evaluation.protocol.dense.resolution
     count, scored = 1 + max(test.views.description.objects_per_scene or [1]), evaluation.patch_features(test.views)
-    controls, sheet = _fixed_segments(train.views, side, count), _Sheet(test.views)
+    controls = _fixed_segments(train.views, side, count)
+    sheet = pictures.Predictions(test.views.image, test.views.starts)
     views, values = [], []
     for position, features in _maps(scored):
         if (truth := instances_of(test.views, position, side)).any():
@@ -71,7 +72,7 @@ def discovery(evaluation: Evaluation) -> Outcome:
             tables = [segments.overlaps(truth, each, count) for each in (predicted, *controls)]
             views.append(position)
             values.append([[100 * metric(table) for table in tables] for metric in _DISCOVERY.values()])
-            sheet.add(position, truth, predicted + 1, controls[-1])
+            sheet.add(position, map(instance_colours, [truth, predicted + 1, controls[-1]]))
     outcome = Outcome(details={"maps": scored.shapes, "segments": count, "test_images": len(views)}, notes=scored.notes)
     if hidden := len(test) - len(views):
         outcome.notes.append(f"discovery: views that show no object are left out: {hidden:,}.")
@@ -126,19 +127,3 @@ def _fixed_segments(train: Selection, side: int, count: int) -> list[Integers]:
         nearest = torch.cdist(_k_means(places[usual], cells, often[usual]), places).argmin(dim=0)
         controls.append(nearest if cells == count else (nearest + 1) * usual)
     return [each.view(side, side).numpy() for each in controls]
-
-
-class _Sheet:
-    """A picture of the segments in the first view of some scenes."""
-
-    def __init__(self, views: Selection) -> None:
-        self._views, self._rows = views, list[list[pictures.Tile]]()
-
-    def add(self, position: int, *maps: Integers) -> None:
-        if position in self._views.starts[: pictures.PICTURED] or not self._rows:
-            self._rows.append(
-                [(each, pictures.GIVEN) for each in (self._views.image(position), *map(instance_colours, maps))]
-            )
-
-    def png(self) -> bytes:
-        return pictures.sheet(self._rows, headings=["input", "true", "predicted", "control"])

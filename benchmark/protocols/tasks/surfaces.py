@@ -93,16 +93,13 @@ def surface_task(surface: Surface, evaluation: Evaluation) -> Outcome:
         probe = _train_head(surface, evaluation, fitted)
 
     views, values, controls = [], [], []
-    rows: list[list[pictures.Tile]] = []
-    pictured = test.views.starts[: pictures.PICTURED]
+    sheet = pictures.Predictions(test.image, test.views.starts)
     for position, predicted, truth, mask in _predictions(surface, evaluation, probe, scored):
         own, true, constant = (each[:, mask].T.double().numpy() for each in (predicted, truth, control))
         views.append(position)
         values.append(surface.scores(own, true))
         controls.append(surface.scores(constant, true))
-        if position in pictured or not rows:
-            painted = (_painted(surface.colours(each), mask.numpy()) for each in (true, own, constant))
-            rows.append([(pixels, pictures.GIVEN) for pixels in (test.image(position), *painted)])
+        sheet.add(position, (_painted(surface.colours(each), mask.numpy()) for each in (true, own, constant)))
 
     for metric in values[0]:
         score = _mean_of(metric, values, test.owners[views]).at(evaluation.among_scored(test, np.array(views)))
@@ -110,8 +107,7 @@ def surface_task(surface: Surface, evaluation: Evaluation) -> Outcome:
     outcome.details |= {"train_images": len(train), "test_images": len(views)}
     if hidden := len(test) - len(views):
         outcome.notes.append(f"{surface.member}: views that do not show their object are left out: {hidden:,}.")
-    sheet = pictures.sheet(rows[: pictures.PICTURED], headings=["input", "true", "predicted", "control"])
-    outcome.files[pictures.SURFACES[surface.member]] = sheet
+    outcome.files[pictures.SURFACES[surface.member]] = sheet.png()
     return outcome
 
 
