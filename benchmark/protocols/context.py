@@ -33,7 +33,6 @@ from iebench.benchmark.views.stored import StoredViews
 
 _T = TypeVar("_T")
 _DEFAULT_OBSERVATIONS = 5
-_Fields = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(kw_only=True)
@@ -218,18 +217,15 @@ class Evaluation(Context):
         side = self.side if self.sees_patches else self.stored_side
         resize = None if self.sees_patches else self.encoder.known_preprocessing().size
         draws = partial(drawn_views.saccades, self.policy, sequences, drawn, kept, resize)
-        found = self._drawn("patches", selections, side, draws)
-        train, test = (Glimpses(*fields, kept, numbers=numbers) for fields, numbers in found)
-        return train, test
+        return self._drawn("patches", selections, side, draws, partial(Glimpses, length=kept))
 
     def augmented(self, length: int = 1) -> tuple[AugmentedViews, AugmentedViews]:
         wanted = max(length, self.observations if self.encoder.offers("aggregate") else 1)
         selections, targets = self._affordable(2, wanted - 1)
         contexts = max(targets, wanted)
         draws = partial(drawn_views.augmentations, contexts, targets, self.side, self.augmentations.blur_kernel)
-        found = self._drawn("augmented views", selections, self.stored_side, draws)
-        train, test = (AugmentedViews(*fields, contexts, numbers=numbers) for fields, numbers in found)
-        return train, test
+        observed = partial(AugmentedViews, contexts=contexts)
+        return self._drawn("augmented views", selections, self.stored_side, draws, observed)
 
     @property
     def _patches_kept(self) -> int:
@@ -247,8 +243,8 @@ class Evaluation(Context):
         return selections, draws
 
     def _drawn(
-        self, what: str, selections: list[Selection], side: int, draws: partial[Draws]
-    ) -> list[tuple[_Fields, np.ndarray]]:
+        self, what: str, selections: list[Selection], side: int, draws: partial[Draws], observed: Callable[..., _T]
+    ) -> tuple[_T, _T]:
         found = []
         for role, selection in enumerate(selections):
             plan = draws(seed=2 * self.seed + role)
@@ -256,5 +252,5 @@ class Evaluation(Context):
             extract = partial(self.extractor.extract, label, selection, side, draws=plan)
             arrays = self.once((selection, str(plan.identity), plan.count), extract)
             fields = arrays["features"], arrays["factors"], selection.starts * plan.count, selection.labels
-            found.append((fields, selection.objects))
-        return found
+            found.append(observed(*fields, numbers=selection.objects))
+        return found[0], found[1]
