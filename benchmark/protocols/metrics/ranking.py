@@ -1,6 +1,6 @@
 """MRR, H@k and PRE: does the transformed embedding of view 0 find the view that it was sent to?"""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,11 +40,14 @@ class Ranking:
     @classmethod
     def of(cls, predict: Predictor, own: Observations, most: int, seed: int, others_only: bool = False) -> "Ranking":
         """Up to `most` queries are kept, for searching all views."""
-        rows = own.rows_of(own.eligible(2 + others_only))
+        objects = own.eligible(2 + others_only)
+        rows = own.rows_of(objects)
         rows = np.setdiff1d(rows, own.starts) if others_only else rows
         searched = rows[some_queries(len(rows), most, seed)]
         ranks, queries = [], []
-        for views, predicted in _predictions(predict, own, others_only):
+        for source, stop in zip(own.starts[objects], own.starts[objects + 1], strict=True):
+            views = np.arange(source + others_only, stop)
+            predicted = predict(np.full(len(views), source), views)
             ranks.append(_ranks(predicted, own.gather(views)))
             queries.append(predicted[searched[slice(*np.searchsorted(searched, views[[0, -1]] + [0, 1]))] - views[0]])
         return cls(own, others_only, rows, np.concatenate(ranks), searched, np.concatenate(queries))
@@ -141,10 +144,3 @@ def _ranks(predicted: np.ndarray, targets: np.ndarray) -> Integers:
     left, right = vectors / np.maximum(np.linalg.norm(vectors, axis=2, keepdims=True), 1e-300)
     similarity = left @ right.T
     return (similarity >= similarity.diagonal()[:, None] - _TIE).sum(axis=1)
-
-
-def _predictions(predict: Predictor, own: Observations, others_only: bool) -> Iterator[tuple[Integers, np.ndarray]]:
-    """For each object: its targets' rows, and view 0 transformed to each of them."""
-    for index in own.eligible(2 + others_only):
-        views = np.arange(own.starts[index] + others_only, own.starts[index + 1])
-        yield views, predict(np.full(len(views), own.starts[index]), views)
