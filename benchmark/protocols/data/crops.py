@@ -70,12 +70,11 @@ class ObjectCrops:
         return self._cut(is_seen, *self._window(position)[:3]) & self.mask(position)
 
     def _derived(self, member: str, positions: list[int]) -> dict[str, NDArray[Any]]:
-        views, size = self.views, (self.views.stored_side,) * 2
-        latents = views.latents[positions]
-        return derive([member], views.description, latents, size, lambda at, name: self._read(positions[at], name))
+        def read(at: int, name: str) -> bytes:
+            return self.views.view(positions[at]).read(0, 0, name)
 
-    def _read(self, position: int, member: str) -> bytes:
-        return self.views.view(position).read(0, 0, member)
+        size = (self.views.stored_side,) * 2
+        return derive([member], self.views.description, self.views.latents[positions], size, read)
 
     def _window(self, position: int) -> _Window:
         if position not in self._windows:

@@ -96,11 +96,11 @@ class Extractor:
 
     def call(self, method: str, *inputs: Tensor) -> np.ndarray:
         """One of the encoder's methods on a batch: finite float32 (B, D), or an error."""
-        return self.checked(method, self._runner.function(method), *inputs).float().cpu().numpy()
+        return self.checked(method, self._runner.function(method), *inputs)
 
-    def checked(self, method: str, function: Callable[..., Any], *inputs: Tensor) -> Tensor:
+    def checked(self, method: str, function: Callable[..., Any], *inputs: Tensor) -> np.ndarray:
         """The features that `function` gives. The first batch of each `method` is also the encoder's check."""
-        return finite(self._runner.checked(method, function, *inputs), method)
+        return finite(self._runner.checked(method, function, *inputs), method).float().cpu().numpy()
 
     def feature_maps(self, views: Tensor) -> list[Tensor]:
         """The encoder's stages for one batch of true-RGB views, on the device."""

@@ -121,7 +121,7 @@ def _dense_tasks() -> dict[str, Task]:
 
 def _segment_task(score: Callable[[Evaluation], Outcome], need: Callable[[Evaluation], str | None]) -> Task:
     stored = partial(requirements.geometry, ["instances"], True)
-    needs = need, stored, requirements.whole_images, requirements.grid_of_frame
+    needs = need, stored, requirements.whole_images, partial(requirements.grid, cropped=False)
     return Task(score, needs, lambda evaluation: bool(evaluation.description.objects_per_scene), measures="segments")
 
 

@@ -143,14 +143,6 @@ def _detect(model: FasterRCNN, examples: _Examples, bgr: bool, device: torch.dev
     return found, true
 
 
-def _check_stages(extractor: Extractor, examples: _Examples, side: int) -> None:
-    """The detector calls the stages itself, so they are put through the encoder's check here."""
-    pixels = np.stack([np.asarray(fit(Image.fromarray(each().pixels), (side, side))) for each in examples[:4]])
-    maps = extractor.feature_maps(torch.from_numpy(pixels).permute(0, 3, 1, 2))
-    if len(maps) > 1 and maps[0].shape[2:] == maps[-1].shape[2:]:
-        raise InputError("Detection needs stages of falling resolution. Use a ResNet, or declare such `feature_maps`.")
-
-
 def _boxes(context: Context) -> BoxData:
     assert context.detection is not None
     return context.once("boxes", partial(read_boxes, context.detection, context.encoder.lineage))
@@ -162,7 +154,12 @@ def _side(context: Context) -> int:
 
 def check(context: Context) -> None:
     """Bad data, and an encoder without stages, are refused before any task runs."""
-    _check_stages(context.extractor, _boxes(context).train, _side(context))
+    examples, side = _boxes(context).train[:4], _side(context)
+    pixels = np.stack([np.asarray(fit(Image.fromarray(each().pixels), (side, side))) for each in examples])
+    # The detector calls the stages itself, so they are put through the encoder's check here.
+    maps = context.extractor.feature_maps(torch.from_numpy(pixels).permute(0, 3, 1, 2))
+    if len(maps) > 1 and maps[0].shape[2:] == maps[-1].shape[2:]:
+        raise InputError("Detection needs stages of falling resolution. Use a ResNet, or declare such `feature_maps`.")
 
 
 def detection(context: Context) -> Outcome:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -61,21 +60,20 @@ def _predictor(
     own = evaluation.whole_images(selection, "embed_target") if evaluation.encoder.offers("embed_target") else source
     if told:
         source, own = (replace(each, factors=told.factors) for each in (source, own))
-    return partial(_transform, evaluation, source, own.features.shape[1], sign), own
+    width = own.features.shape[1]
 
+    def transform(first: Integers, second: Integers) -> np.ndarray:
+        actions = evaluation.actions_between(source.factors[first], source.factors[second], source)
+        actions[:, :4] *= sign
+        predicted = evaluation.extractor.call("transform", torch.from_numpy(source.gather(first)), actions)
+        if predicted.shape[1] != width:
+            raise InputError(
+                f"The encoder's `transform` gives {predicted.shape[1]} numbers, but the embeddings that it must match "
+                f"have {width}. Declare `embed_target` to give them."
+            )
+        return predicted
 
-def _transform(
-    evaluation: Evaluation, source: Observations, width: int, sign: int, first: Integers, second: Integers
-) -> np.ndarray:
-    actions = evaluation.actions_between(source.factors[first], source.factors[second], source)
-    actions[:, :4] *= sign
-    predicted = evaluation.extractor.call("transform", torch.from_numpy(source.gather(first)), actions)
-    if predicted.shape[1] != width:
-        raise InputError(
-            f"The encoder's `transform` gives {predicted.shape[1]} numbers, but the embeddings that it must match "
-            f"have {width}. Declare `embed_target` to give them."
-        )
-    return predicted
+    return transform, own
 
 
 def _outcome(evaluation: Evaluation, selection: Selection, sign: int, suffix: str) -> tuple[Outcome, Ranking]:

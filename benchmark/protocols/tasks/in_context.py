@@ -77,8 +77,7 @@ def _embed(evaluation: Evaluation, pairs: Tensor, shown: Tensor, features: np.nd
     def after_the_pairs(rows: Tensor, told: Tensor) -> Tensor:
         return evaluation.encoder.embed_in_context(rows, told, pairs.to(rows), shown.to(rows))
 
-    found = evaluation.extractor.checked(_ABILITY, after_the_pairs, torch.from_numpy(features), actions)
-    return found.float().cpu().numpy()
+    return evaluation.extractor.checked(_ABILITY, after_the_pairs, torch.from_numpy(features), actions)
 
 
 def _embedded(embed: _Embed, data: Observations, action_size: int) -> Observations:

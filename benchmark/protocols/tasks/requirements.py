@@ -218,9 +218,5 @@ def grid(evaluation: Evaluation, cropped: bool = True) -> str | None:
     return None
 
 
-def grid_of_frame(evaluation: Evaluation) -> str | None:
-    return grid(evaluation, cropped=False)
-
-
 def parts(evaluation: Evaluation) -> str | None:
     return None if evaluation.encoder.parts else "the encoder declares no `parts`. Use one that does, such as SIE."
