@@ -17,7 +17,6 @@ from iebench.benchmark.published import (
     SCENE_VIEWS,
     STL10_CLASSES,
     STL10_COUNTS,
-    ImageSet,
 )
 from iebench.benchmark.sources.images.stl10 import OFFICIAL_MD5
 
@@ -31,11 +30,7 @@ def nearest_benchmark(evaluation: Evaluation) -> str | None:
         return None
     if evaluation.sees_patches:
         return "STL-10-saccades"
-    return _scene_benchmark(description) if description.has_latents else _image_set(description).title
-
-
-def _image_set(description: Description) -> ImageSet:
-    return IMAGE_SETS[description.image_set]
+    return _scene_benchmark(description) if description.has_latents else IMAGE_SETS[description.image_set].title
 
 
 def differences(evaluation: Evaluation) -> list[str]:
@@ -57,7 +52,7 @@ def differences(evaluation: Evaluation) -> list[str]:
         if evaluation.stored_side == SCENE_SIDE and evaluation.side not in (SCENE_SIDE, 128):
             found.append(f"the encoder sees {evaluation.side} pixels, not 256 (SIE, EquiCaps) or 128 (seq-JEPA)")
         return found
-    images = _image_set(description)
+    images = IMAGE_SETS[description.image_set]
     if description.has_latents or (evaluation.sees_patches and images != IMAGE_SETS["stl10"]):
         found.append("the published saccades are on STL-10")
     if evaluation.stored_side == images.side and evaluation.side != images.side:
@@ -83,7 +78,7 @@ def data_differences(train: Selection, test: Selection) -> list[str]:
         return ["the data has scenes, and no benchmark's does"]
     if test.source.fingerprint != train.source.fingerprint:
         found.append("the probes are scored on another dataset than they were fitted on")
-    if train.stored_side != (side := SCENE_SIDE if description.has_latents else _image_set(description).side):
+    if train.stored_side != (side := SCENE_SIDE if description.has_latents else IMAGE_SETS[description.image_set].side):
         found.append(f"the images have {train.stored_side} pixels, not {side}")
     return found + (_scene_differences if description.has_latents else _image_differences)(train, test)
 
@@ -109,23 +104,23 @@ def _scene_differences(train: Selection, test: Selection) -> list[str]:
     if origin.sweep or train.latents.shape[1] > len(low) or (len(latents) >= 1000 and ends_differ.any()):
         found.append("the latents are not drawn from the published ranges")
     # No checksum of these images is published, but stand-ins under their names give themselves away by repeating.
-    if any(_distinct_images(split) < 0.9 * len(split) for split in (train, test)):
+    if _has_many_copies(train) or _has_many_copies(test):
         found.append("many of the images are copies of each other")
     return found
 
 
-def _distinct_images(split: Selection) -> int:
-    description = split.description
-    return len(np.unique(split.source.index.crc32[split.rows, description.members.index(description.image_member)]))
+def _has_many_copies(split: Selection) -> bool:
+    member = split.description.members.index(split.description.image_member)
+    return len(np.unique(split.source.index.crc32[split.rows, member])) < 0.9 * len(split)
 
 
 def _image_differences(train: Selection, test: Selection) -> list[str]:
     description = train.description
-    if (images := _image_set(description)) == IMAGE_SETS["stl10"]:
+    if (images := IMAGE_SETS[description.image_set]) == IMAGE_SETS["stl10"]:
         return _stl10_differences(train, test)
     if (len(train), len(test)) != images.counts or len(description.classes) != images.classes:
         return [f"the data is not the whole of {images.title}"]
-    if any(_distinct_images(split) < 0.9 * len(split) for split in (train, test)):
+    if _has_many_copies(train) or _has_many_copies(test):
         return ["many of the images are copies of each other"]
     lossy = any(step.get("image_format") == "jpg" for step in steps_of(description.specification))
     if lossy and images == IMAGE_SETS["cifar100"]:
