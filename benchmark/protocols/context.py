@@ -173,12 +173,9 @@ class Evaluation(Context):
         """The fitted and the scored views of the dense tasks. A probe learns more from objects than from views."""
         dense = self.protocol.dense
         views = max(dense.train_images // len(self.train.objects), 1)
-        splits = (
-            self.train.subset(dense.train_images, views, self.seed),
-            self.test.thinned(dense.test_images, self.seed),
-        )
-        train, test = (ObjectCrops(split, dense.resolution, dense.crop) for split in splits)
-        return train, test
+        train = self.train.subset(dense.train_images, views, self.seed)
+        test = self.test.thinned(dense.test_images, self.seed)
+        return ObjectCrops(train, dense.resolution, dense.crop), ObjectCrops(test, dense.resolution, dense.crop)
 
     def among_scored(self, crops: ObjectCrops, positions: np.ndarray) -> np.ndarray:
         """Where these of the scored crops lie in `test`."""

@@ -58,12 +58,10 @@ class BoxData:
 
 def read_boxes(place: DatasetPath | StoredViews, lineage: Lineage) -> BoxData:
     """`lineage` is that of the encoder to be scored."""
-    if (
-        not isinstance(place, StoredViews)
-        and not (location := Location(place)).is_remote
-        and not is_dataset(location.folder)
-    ):
-        return _from_coco(location.folder, lineage)
+    if not isinstance(place, StoredViews):
+        location = Location(place)
+        if not location.is_remote and not is_dataset(location.folder):
+            return _from_coco(location.folder, lineage)
     return _from_masks(StoredViews.open(place, UNSCORED_SPLITS), lineage)
 
 

@@ -79,10 +79,8 @@ def _tensors(example: Annotated, bgr: bool, flip: bool, crowds: bool) -> dict[st
     pixels, boxes = example.pixels[..., ::-1] if bgr else example.pixels, example.boxes
     if flip:
         width = pixels.shape[1]
-        pixels, boxes = (
-            pixels[:, ::-1],
-            np.stack([width - boxes[:, 2], boxes[:, 1], width - boxes[:, 0], boxes[:, 3]], 1),
-        )
+        pixels = pixels[:, ::-1]
+        boxes = np.stack([width - boxes[:, 2], boxes[:, 1], width - boxes[:, 0], boxes[:, 3]], 1)
     kept = ~example.crowd | crowds
     arrays: dict[str, np.ndarray] = {
         "pixels": pixels,
@@ -164,10 +162,8 @@ def check(context: Context) -> None:
 
 def detection(context: Context) -> Outcome:
     data, extractor, protocol, seed = _boxes(context), context.extractor, context.protocol, context.seed
-    fitted, scored = (
-        some_queries(len(examples), budget or len(examples), seed)
-        for examples, budget in [(data.train, protocol.train_images), (data.test, protocol.test_images)]
-    )
+    fitted = some_queries(len(data.train), protocol.train_images or len(data.train), seed)
+    scored = some_queries(len(data.test), protocol.test_images or len(data.test), seed)
     train, test = [data.train[at] for at in fitted], [data.test[at] for at in scored]
     side, device = _side(context), context.device
     bgr = context.encoder.known_preprocessing().channel_order == "bgr"

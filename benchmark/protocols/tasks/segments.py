@@ -32,10 +32,8 @@ def segmentation(evaluation: Evaluation) -> Outcome:
     (train, test), side = evaluation.crops, evaluation.protocol.dense.resolution
     names = list(dict.fromkeys([*train.views.description.classes, *test.views.description.classes]))
     fitted, scored = (evaluation.patch_features(each.views) for each in (train, test))
-    probe, counts = (
-        PixelClassifier(fitted.shapes[-1][0], len(train), evaluation.seed),
-        np.zeros((len(names) + 1, side, side)),
-    )
+    probe = PixelClassifier(fitted.shapes[-1][0], len(train), evaluation.seed)
+    counts = np.zeros((len(names) + 1, side, side))
     for position, features in _maps(fitted):
         truth = classes_of(train.views, position, side, names)
         probe.add(features, truth)
