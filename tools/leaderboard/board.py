@@ -7,7 +7,7 @@ from pathlib import Path
 
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.named_benchmarks import Benchmark
-from iebench.benchmark.protocols.results.per_object import Outcomes, by_object, group_score
+from iebench.benchmark.protocols.results.per_object import Outcomes, score_of
 from iebench.benchmark.protocols.results.schema import Results
 from iebench.tools.leaderboard import shipped_folder
 from iebench.tools.leaderboard.entries import (
@@ -115,7 +115,7 @@ class Leaderboard:
         rows = [row for run in seeds for row in self.outcomes[run.path].rows.get(metric, [])]
         if len(seeds) < 2 or not rows:
             return ""
-        interval = group_score(metric, *by_object(rows)[1].T).interval
+        interval = score_of(metric, rows).interval
         return f" {bracketed(metric, interval)}" if interval else ""
 
     def _commands(self, experiment: Experiment) -> str:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, PositiveInt
 from iebench.benchmark.errors import InputError
 from iebench.benchmark.io.versioned import StoredFile
 from iebench.benchmark.named_benchmarks import SEED, Benchmark, BenchmarkId, benchmark_with
-from iebench.benchmark.protocols.results.per_object import OUTCOMES, Outcomes, by_object, group_score, read_outcomes
+from iebench.benchmark.protocols.results.per_object import OUTCOMES, Outcomes, read_outcomes, score_of
 from iebench.benchmark.protocols.results.schema import RESULTS, Results, ResultsFile
 from iebench.benchmark.protocols.settings import protocol_named
 from iebench.tools.leaderboard import shipped_folder
@@ -126,7 +126,7 @@ def verified_outcomes(run: Results, benchmark: Benchmark) -> Outcomes:
     for metric in run.metrics.keys() & benchmark.headline.keys():
         if metric not in outcomes.rows:
             raise _refusal(run, f"its {OUTCOMES} has no rows for {metric}")
-        recomputed = group_score(metric, *by_object(outcomes.rows[metric])[1].T).interval
+        recomputed = score_of(metric, outcomes.rows[metric]).interval
         if not _agree(recomputed, run["intervals"].get(metric)):
             raise _refusal(run, f"the interval of {metric} is not that of its {OUTCOMES}")
     if not _is_consistent_lineage(run):

@@ -56,14 +56,14 @@ class Outcomes:
         groups = defaultdict(list)
         for row in self.rows.get(metric, []):
             groups[row.group].append(row)
-        return {name: _part(metric, groups[name]) for name in sorted(groups) if name}
+        return {name: score_of(metric, groups[name]) for name in sorted(groups) if name}
 
     def by_rotation(self, metric: str) -> dict[float, GroupScore]:
         bins = defaultdict(list)
         for row in self.rows.get(metric, []):
             if row.rotation is not None:
                 bins[row.rotation].append(row)
-        return {middle: _part(metric, bins[middle]) for middle in sorted(bins)}
+        return {middle: score_of(metric, bins[middle]) for middle in sorted(bins)}
 
     def as_csv(self) -> str:
         lines = (
@@ -112,7 +112,7 @@ def read_outcomes(results: Results) -> Outcomes | None:
     return Outcomes(own)
 
 
-def _part(metric: str, rows: list[Row]) -> GroupScore:
+def score_of(metric: str, rows: list[Row]) -> GroupScore:
     return group_score(metric, *by_object(rows)[1].T)
 
 
