@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-from mesh_files import write
 
 from iebench.benchmark import IebenchError, InputError, evaluate, load
 from iebench.benchmark.named_benchmarks import BENCHMARKS, CPU_BUDGET, FAST_3DIEBENCH_T, SHAPES
@@ -91,7 +90,7 @@ def test_a_damaged_cache_is_repaired(first_use):
     assert ShardReader("iebench:shapes").manifest.fingerprint == reader.manifest.fingerprint
 
 
-@pytest.mark.parametrize("change", [{"samples": 1}, {"fix": {"camera_distance": 1.251}}, {"image_format": "png"}])
+@pytest.mark.parametrize("change", [{"size": 120}, {"fix": {"camera_distance": 1.251}}, {"image_format": "png"}])
 def test_the_statistics_notice_other_pixels(change, tmp_path):
     def statistics(name, **changed):
         render_dataset(**{**SHAPES.specification, "limit": 24, "views": 1, **changed}, workers=1, out=tmp_path / name)
@@ -128,7 +127,8 @@ def test_shapenet_is_rendered_once_and_then_known_by_the_name(empty_cache, monke
     name = FAST_3DIEBENCH_T.name
     for number, synset in enumerate(["02691156", "03001627"] * 15):
         triangle = f"v 0 0 0\nv 0.5 0 0\nv 0 0.5 {number / 60}\nf 1 2 3\n"
-        write(tmp_path / "models", {f"{synset}/m{number}/models/model_normalized.obj": triangle})
+        (folder := tmp_path / f"models/{synset}/m{number}/models").mkdir(parents=True)
+        (folder / "model_normalized.obj").write_text(triangle)
     remedy = cli("eval", "random:resnet18", "--data", name, expect=2).err
     assert f"iebench render --config {name} --shapenet" in remedy
     assert "has 30 models" in cli("render", "--config", name, "--shapenet", "models", expect=2).err
