@@ -205,7 +205,13 @@ def test_the_page_in_a_browser(cli, tmp_path):
         row.locator("button").click()
         training, scoring = map(shlex.split, row.locator("pre").inner_text().splitlines())
         assert training[:5] == ["iebench", "train", "sie", "--data", "iebench:shapes"]
-        assert scoring == ["iebench", "eval", training[training.index("--out") + 1], "--name", HOSTILE]
+        assert scoring == [
+            "iebench",
+            "eval",
+            training[training.index("--out") + 1],
+            "--name",
+            HOSTILE.replace("\u202e", "\\u202e"),
+        ]
         for width in (1400, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width

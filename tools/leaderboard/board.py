@@ -32,7 +32,7 @@ _CHECKED = (
 
 def caveat(benchmark: Benchmark) -> str:
     if benchmark.is_procedural:
-        return "These are CPU-scale results on procedural shapes. They are not the papers' numbers."
+        return "These are CPU-scale results on procedural shapes, and not the papers' numbers."
     return "These scores are of the fast engine's pixels. Compare them with each other, and not with the papers'."
 
 
@@ -102,7 +102,7 @@ class Leaderboard:
             table.commands[row[0]] = self._commands(experiment)
             for place, metric in enumerate(metrics, start=1):
                 row[place] = type(row[place])(row[place] + self._interval_of_seeds(experiment, metric))
-        table.columns[0] = "model"
+        table.title, table.columns[0] = caveat(self.benchmark), "model"
         for place, metric in enumerate(metrics, start=1):
             measured = self.benchmark.headline.get(metric)
             if measured in ("invariance", "equivariance", "correspondence"):  # the others' titles say it
@@ -124,16 +124,21 @@ class Leaderboard:
         study = path.relative_to(folder).parts[0] if path and path.is_relative_to(folder) else None
         if study and (SHIPPED / f"{study}.yaml").is_file():
             lines = ["# With the other rows of its study:", shlex.join(["iebench", "study", study]), "# Alone:", *lines]
-        return "\n".join(lines)
+        return "\n".join(map(_visible, lines))
 
     def _remarks(self, comparison: Comparison) -> list[str]:
-        budget, remarks = self.benchmark.budget, [caveat(self.benchmark), _CHECKED]
+        budget, remarks = self.benchmark.budget, [_CHECKED]
         if budget and not outside_budget(comparison.runs[0], self.benchmark):
             remarks.append(
                 f"The budget is {budget.images:,} training images, and an encoder of {budget.gmacs * 1000:g} million "
-                "multiply-adds for each."
+                "multiply-adds for each. The recipe tiny has a single patch, so its scores of patch features say little."
             )
         return remarks + remarks_of(comparison, with_verdicts=False)
+
+
+def _visible(command: str) -> str:
+    """A control character, such as one that reverses text, could disguise a stranger's command."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in command)
 
 
 def _first_score(row: Experiment, benchmark: Benchmark) -> float:

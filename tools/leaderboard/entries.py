@@ -29,6 +29,8 @@ class _Lineage(BaseModel):
     data: str | None
     split: str | None
     steps: int | None
+    code: str | None
+    extended_from: list[int]
     benchmark: BenchmarkId | None = None
     classes: list[str] = []
     init: _Init | None = None
@@ -36,6 +38,7 @@ class _Lineage(BaseModel):
 
 class _Encoder(BaseModel):
     method: str | None
+    recipe: str | None
     seed: int | None
     data: str | None
     source: str | None

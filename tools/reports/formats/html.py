@@ -75,7 +75,9 @@ def _table(table: Table) -> str:
     kind = ' class="sortable"' if table.commands else ""
     parts = [_tag("h3", table.title), f"<div><table{kind}><thead><tr>{head}</tr></thead>"]
     if table.commands:
-        return "\n".join([*parts, *_sortable_rows(table), "</table></div>"])
+        return "\n".join(
+            [*parts, *_sortable_rows(table), "</table></div>", _tag("p", "Select a heading to sort by it.")]
+        )
     for section in table.sections:
         rows = [_tag("th", section.heading, f' colspan="{len(table.columns)}"')] if section.heading else []
         rows += [_tag("th", label, ' scope="row"') + "".join(map(_cell, cells)) for label, *cells in section.rows]
