@@ -8,6 +8,7 @@ from typing import Any
 
 from iebench.benchmark.io.redaction import ENCODER_SCHEMES, last_name, without_folders
 from iebench.benchmark.named_benchmarks import benchmark_named
+from iebench.tools.flag_names import flag_of
 
 _NOT_RECORDED = ("checkpoint", "out", "cache", "device", "batch_size", "progress")
 
@@ -19,7 +20,7 @@ def eval_command(evaluate: Callable[..., Any], given: Mapping[str, Any]) -> str:
         if (value := given[name]) != parameter.default and name not in _NOT_RECORDED:
             is_repeated = parameter.default == () and isinstance(value, list | tuple)
             for each in value if is_repeated else [value]:
-                words += [f"--{name.replace('_', '-')}", *([] if each is True else [_text(name, each)])]
+                words += [flag_of(name), *([] if each is True else [_text(name, each)])]
     return shlex.join(words)
 
 
@@ -30,13 +31,16 @@ def commands_of(run: Mapping[str, Any], folder: str) -> list[str]:
         return scoring.splitlines()
     out, settings = f"{folder}-seed{encoder['seed']}", encoder["settings"]
     data = (lineage.get("benchmark") or {}).get("name") or encoder["data"]
-    words = ["iebench", "train", encoder["method"], "--data", data, "--out", out, "--seed", encoder["seed"]]
+    arguments = [("data", data), ("out", out), ("seed", encoder["seed"])]
     for name in filter(settings.__contains__, encoder["given"]):
-        words += ["--set", f"{name}={_text('settings', settings[name])}"]
+        arguments.append(("settings", f"{name}={_text('settings', settings[name])}"))
     if lineage.get("classes"):
-        words += ["--classes", _text("classes", lineage["classes"])]
+        arguments.append(("classes", _text("classes", lineage["classes"])))
     if lineage.get("init"):
-        words += ["--init", lineage["init"]["source"]]
+        arguments.append(("init", lineage["init"]["source"]))
+    words = ["iebench", "train", encoder["method"]]
+    for name, value in arguments:
+        words += [flag_of(name), value]
     scoring = scoring.replace(f"iebench eval {shlex.quote(str(encoder['source']))}", f"iebench eval {shlex.quote(out)}")
     return [shlex.join(map(str, words)), *scoring.splitlines()]
 

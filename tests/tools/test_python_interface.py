@@ -20,7 +20,8 @@ from iebench.models import load_checkpoint, load_encoder
 from iebench.models.methods import METHODS
 from iebench.tools.cli.app import build_app
 from iebench.tools.cli.commands import commands
-from iebench.tools.cli.flags import flag_of, with_flags
+from iebench.tools.cli.flags import with_flags
+from iebench.tools.flag_names import flag_of
 
 pytestmark = pytest.mark.usefixtures("builds_in_this_process")
 

@@ -14,10 +14,11 @@ from iebench.benchmark.actions import CHANGES
 from iebench.benchmark.latents import FACTORS
 from iebench.tools.arguments import argument_texts
 from iebench.tools.cli.commands import EXAMPLES, commands
-from iebench.tools.cli.flags import ASSIGNMENTS, flag_of, with_flags
+from iebench.tools.cli.flags import ASSIGNMENTS, with_flags
 from iebench.tools.cli.overview import empty_app
 from iebench.tools.cli.terminal import progress_bar, say, show, show_json
 from iebench.tools.cli.texts import TEXTS, damage_lines, failure_lines, measurements
+from iebench.tools.flag_names import flag_of
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout, and nothing else.")]
 _MORE_HELP = {"ranges": f"The factors are {', '.join(FACTORS)}.", "action": f"The changes are {', '.join(CHANGES)}."}

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from iebench.benchmark.errors import InputError
 from iebench.tools.cli.commands import commands
+from iebench.tools.flag_names import flag_of
 
 _PI_FRACTION = re.compile(r"([+-]?)([\d.]*)\*?pi(?:/([\d.]+))?")
 _CODE = re.compile(r"`(\w+)([=(][^`]*)`")
@@ -55,15 +56,11 @@ def _range(text: str) -> tuple[float, ...]:
 
 
 ASSIGNMENTS = {
-    "ranges": Assignments("--range", "NAME=LOW:HIGH", _range),
-    "fix": Assignments("--fix", "NAME=VALUE", _number),
-    "settings": Assignments("--set", "KEY=VALUE"),
-    "slurm": Assignments("--slurm", "KEY=VALUE"),
+    "ranges": Assignments(flag_of("ranges"), "NAME=LOW:HIGH", _range),
+    "fix": Assignments(flag_of("fix"), "NAME=VALUE", _number),
+    "settings": Assignments(flag_of("settings"), "KEY=VALUE"),
+    "slurm": Assignments(flag_of("slurm"), "KEY=VALUE"),
 }
-
-
-def flag_of(argument: str) -> str:
-    return ASSIGNMENTS[argument].flag if argument in ASSIGNMENTS else f"--{argument.replace('_', '-')}"
 
 
 def with_flags(message: str) -> str:

@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from iebench.tools.cli.flags import flag_of, with_flags
+from iebench.tools.cli.flags import with_flags
+from iebench.tools.flag_names import flag_of
 
 Result = Mapping[str, Any]
 
