@@ -131,7 +131,7 @@ class Leaderboard:
         if budget and not outside_budget(comparison.runs[0], self.benchmark):
             remarks.append(
                 f"The budget is {budget.images:,} training images, and an encoder of {budget.gmacs * 1000:g} million "
-                "multiply-adds for each. The recipe tiny has a single patch, so its dense scores say little."
+                "multiply-adds for each. The recipe tiny has a 2×2 feature map, so its dense scores say little."
             )
         return remarks + remarks_of(comparison, with_verdicts=False)
 
